@@ -17,8 +17,26 @@ def echo_state(trial: Trial) -> list[Figure]:
 
 
 def liquid_state(trial: Trial) -> list[Figure]:
-    error = error_after_training(trial.compile("liquid_state"), trial.generated(tasks.spike_patterns, 1000, 1000))
-    return [Figure("jittered spike patterns right", 1 - error, "at least", 0.95, ".1%")]
+    patterns = trial.generated(tasks.spike_patterns, 1000, 1000)
+    plain, column = (error_after_training(trial.compile("liquid_state", x), patterns) for x in (None, "Column"))
+    return [
+        Figure("jittered spike patterns right", 1 - plain, "at least", 0.95, ".1%"),
+        Figure("wired by distance: right", 1 - column, "at least", 0.95, ".1%"),
+        Figure("its pairs at each distance: most standard errors off", wiring_error(trial), "below", 4, ".1f"),
+    ]
+
+
+def wiring_error(trial: Trial) -> float:
+    """Counts the pairs of a column of 100 x 3 x 3 at each distance, against 0.3 exp(-(D / 2)^2)."""
+    model = trial.compile("liquid_state", "Column", length=100)
+    model.bind_shapes({"spikes": (1,), "y": (1,)})
+    places = np.indices((100, 3, 3)).reshape(3, -1)
+    squared = ((places[:, :, None] - places[:, None]) ** 2).sum(0)
+    chances = np.where(squared > 0, 0.3 * np.exp(-squared / 4), 0)
+    classes = squared.clip(max=20).ravel()  # further than that, pairs are too few to count apart
+    is_joined = model.weights["liquid@1->liquid"].toarray() != 0
+    found, mean, variance = (np.bincount(classes, x.ravel()) for x in (is_joined, chances, chances * (1 - chances)))
+    return float((abs(found - mean) / np.sqrt(variance.clip(1))).max())
 
 
 def mackey_glass_error(trial: Trial) -> float:
