@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nndsl.data.notes import Note, quoted
-from nndsl.data.tables.names import column_key
+from nndsl.data.tables.names import column_key, value_counts
 from nndsl.data.tables.table import Table
 from nndsl.errors import ZooError, counted, listing, suggestion, unknown
 from nndsl.graph.ir import Connection, Graph, Weight
@@ -176,8 +176,14 @@ class EdgeList:
                 fault = f"{quoted(twice[0])} twice" if twice else counted(len(names), "name")
                 raise ZooError(f"`names` gives {fault} for the {counted(size, 'unit')} of `{layer}`")
         else:
-            names = sorted({name for distinct, _ in coded.values() for name in distinct}, key=_natural_order)
-            if len(names) != size:
+            counts = sum((value_counts(self.table.cells(self.columns[end])) for end in ends), Counter[str]())
+            if len(names := sorted(counts, key=_natural_order)) > size:
+                rarest = min(names, key=counts.__getitem__)
+                cause = f"is the rarest of {len(names):,} names, for the {counted(size, 'unit')} of `{layer}`"
+                for end in ends:
+                    is_other = ~self.table.cells(self.columns[end]).equal(rarest)
+                    self._require(end, is_other, cause, "mend any that is misspelled, or make the layer that large")
+            if len(names) < size:
                 message = f"{self.table.path} has {counted(len(names), 'name')} for the {size:,} units of `{layer}`"
                 raise ZooError(message, hint="make the two agree, or number the units; in Python, `names=` lists them")
             self.note(f"the units of `{layer}` are in the order of their names: {quoted(*names)}")

@@ -65,7 +65,8 @@ def initial_entries(weight: Weight, layer: Layer, pairs: SparsePattern | None, s
         entries *= weight.radius / _spectral_radius(weight, entries, pairs)
         if first_outside(weight, entries, pairs) is not None:
             message = f"at a radius of {weight.radius:g}, the start of `{weight.key}` does not lie `within` its bounds"
-            raise ZooError(message, weight.connection and weight.connection.span, "widen them, or lower the `radius`")
+            assert weight.connection
+            raise ZooError(message, weight.connection.span, "widen them, or lower the `radius`")
     with np.errstate(over="ignore"):
         rounded = entries.astype(np.float32).ravel()
     if not np.isfinite(rounded).all():

@@ -40,7 +40,7 @@ class WeightLayout:
 
     @cached_property
     def variables(self) -> dict[str, Type]:
-        types = {}
+        types: dict[str, Type] = {}
         for key, weight in self.graph.weights.items():
             if key in self.patterns:
                 ellpack = self.ellpack(weight.connection)

@@ -131,9 +131,10 @@ class Weights(Mapping[str, Any]):
             )
             weight = self._graph.weights[key]
             if not all(_is_within(piece, largest) for piece in pieces):
-                first: int | None = int(np.argmin(np.abs(entries.astype(np.float64)) <= largest))
+                first = int(np.argmin(np.abs(entries.astype(np.float64)) <= largest))
                 fault = f"is too large for {dtype}" if np.isfinite(entries.flat[first]) else "is not a finite number"
-            elif (first := first_outside(weight, entries, pairs)) is not None:
+            elif (outside := first_outside(weight, entries, pairs)) is not None:
+                first = outside
                 fault = "is not `within({:g}, {:g})`".format(*weight.within or ())
             else:
                 continue

@@ -17,21 +17,16 @@ def picked(values: Array, index: Array, axis: int, fill: float = 0) -> Array:
     return np.asarray(np.take(np.concatenate([values, filler], axis), index, axis))
 
 
-def listed_by(owners: Array, entries: Array, count: int) -> Array:
-    """A row for each of `count` owners that lists its entries, in their order, and then -1."""
-    lengths = np.bincount(owners, minlength=count)
-    check_table(count * int(lengths.max()))
-    # Sorting keys that hold their own places is stable, and several times faster than a stable `argsort`.
-    order = np.sort(owners * np.int64(len(owners)) + np.arange(len(owners))) % max(1, len(owners))
-    rows = np.full((count, max(1, lengths.max())), -1)
-    rows[np.arange(rows.shape[1]) < lengths[:, None]] = entries[order]
-    return rows
-
-
 def readers(index: Array, sources: int) -> Array:
-    """For each source, the places in the flattened `index` that name it."""
+    """A row for each source that lists the places in the flattened `index` that name it, in order, and then -1."""
     places = np.flatnonzero(index >= 0)
-    return listed_by(index.ravel()[places], places, sources)
+    named = index.ravel()[places]
+    lengths = np.bincount(named, minlength=sources)
+    check_table(sources * int(lengths.max()))
+    rows = np.full((sources, max(1, lengths.max())), -1)
+    # Sorting keys that hold their own places is several times faster than a stable `argsort`.
+    rows[np.arange(rows.shape[1]) < lengths[:, None]] = np.sort(named * np.int64(index.size) + places) % index.size
+    return rows
 
 
 @dataclass(frozen=True)

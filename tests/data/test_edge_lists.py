@@ -110,6 +110,7 @@ def test_the_pairs_wait_for_sizes_that_come_from_data(tmp_path, layers):
         ("pre,post,w,delay|0,1,5,2", FEED, "row 2, column `delay`: `2` is not the delay of `w`"),
         ("pre,post,w,delay|0,1,5,2|1,1,5,1.5", LATE, "row 3, column `delay`: `1.5` is not a whole number of steps"),
         ("pre,post,w|a,b,1", LOOP, "has 2 names for the 3 units of `h`"),
+        ("pre,post,w|a,b,1|b,c,1|c,A,1|a,c,1", LOOP, "row 4, column `post`: `A` is the rarest of 4 names"),
         ("pre,post,w|a,b,1|c,,1", LOOP, "row 3, column `post`: the cell is empty"),
         ("i,j,w|0,1,1|2,2,1", "s: backfed[3](sign); s <-[random(0.5)]-> s", "row 3, column `j`: `2` is its own source"),
         ("pre,post|0,1", "x: input[3] -> y: output[2]", "`N` has no `random` arrow"),

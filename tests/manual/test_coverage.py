@@ -26,7 +26,7 @@ FOR_OTHER_STAGES = {
     "take_shapes",
     "tentatively",
 }
-FOR_OTHER_STAGES |= {"seen", "unsize", "checked_batch"}
+FOR_OTHER_STAGES |= {"seen", "unsize", "checked_batch", "start_from"}
 
 
 def code_in(page):

@@ -119,3 +119,20 @@ def test_format_7_keeps_its_framing_and_labels():
     photo = (np.arange(28 * 42 * 3) * 7 % 256).astype(np.uint8).reshape(28, 42, 3)
     assert_close(model([photo]), np.array([[0.9349910010860717, 0.0003534920961829302, 0.06465550681774544]]))
     assert model.preparation.classes == {"label": ["crane (0)", "cat", "crane (2)"]}
+
+
+def test_format_8_keeps_its_delays_and_its_synapse(target):
+    model = nndsl.load_model(Path(__file__).with_name("format_8.safetensors"), target)
+    x = np.sin(np.arange(28.0)).reshape(7, 4)
+    wanted = np.array([-0.08860859318444764, -0.3992833760575855, 0.615449293113503])
+    assert_close(model(x[None])[0, -1], wanted)
+    delays = model.delays["x@pair->y"].toarray()
+    assert delays.tolist() == [[1, 4, 0, 0], [2, 1, 2, 0], [4, 2, 1, 1]]
+
+    # The same, as its spec and the manual describe it.
+    w, keep = model.weights["x@pair->y"].toarray(), model.weights["x@pair->y.keep"][:, None]
+    for step in range(7):
+        pre = np.where((delays > 0) & (step >= delays), x[step - delays, np.arange(4)], 0)
+        post = np.tanh((w * pre).sum(1) + model.weights["y.bias"])
+        w = (keep * w + 0.1 * pre * post[:, None]).clip(-0.5, 0.5)
+    assert_close(post, wanted, dtype=model.engine.backend.dtype)

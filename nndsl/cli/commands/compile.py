@@ -86,7 +86,12 @@ def graph_lines(graph: Graph) -> Iterator[str]:
         traits = _traits(activation=layer.cell.activation, target=target)
         yield f"layer {layer.name}: {layer.cell.name}{show_shape(layer.shape)}{roles}{traits}"
     for c in graph.connections:
-        traits = _traits(ports=",".join(c.ports), delay=c.delay, weight=c.weight, transposed=c.transposed)
+        traits = _traits(
+            ports=",".join(c.ports),
+            delay="pair" if c.pair_delays else c.delay,
+            weight=c.weight,
+            transposed=c.transposed,
+        )
         yield f"connection {c.key}: {c.style}{traits}{_traits(symmetric=c.symmetric, implicit=c.implicit)}"
     for weight in graph.weights.values():
         yield f"weight {weight.key}: {weight.kind}{show_shape(weight.shape)}{_traits(fixed=weight.fixed)}"
