@@ -71,9 +71,7 @@ def test_online_takes_a_series_as_one_sequence(nndsl_says, monkeypatch):
     Path("n.zoo").write_text(
         "synapse timed { w = maximum(w@1, time) } network N { x: input -[timed, delayed]-> y: output[1] }"
     )
-    assert (
-        "trained on 50 steps by `online`" in nndsl_says(f"train n.zoo --data long.csv {TO_MODEL}").out
-    )
+    assert "trained on 50 steps by `online`" in nndsl_says(f"train n.zoo --data long.csv {TO_MODEL}").out
     assert nndsl.load_model("m.safetensors", "reference").weights["x@1->y"] == 49
 
 

@@ -176,7 +176,7 @@ def _interleaved(stages: Iterable[list[TaskGroup]]) -> list[TaskGroup]:
 
 
 def _by_level(stages: list[list[TaskGroup]]) -> list[list[TaskGroup]]:
-    """Independent stages of one step share a phase, as those of several populations do: a barrier takes as long as they.
+    """Independent stages of a step, such as those of several populations, share a phase, which saves barriers.
 
     A stage waits for one whose results it reads, and for one that reads a past which it may overwrite. Where none of a
     level is worth sharing out, they make one task.
