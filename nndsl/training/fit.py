@@ -160,9 +160,6 @@ class _DataSplitter:
         data, targets, lengths = by_layers(self.model, x, y, lengths, self.supervised)
         if _holds_out(self.options) or self.options.patience:
             raise ZooError("this network has no input, so it has no examples to hold out")
-        if not (steps or targets) and lengths is None:
-            hint = "write `train online(steps=1000)`, or give `steps=` or `--steps`"
-            raise ZooError("this network has no input, and nothing says how many steps to run", hint=hint)
         return shard_of(self.model, data, targets, lengths, steps=steps)
 
     def _training_rows(self, x: Arrays, y: Arrays, lengths: object) -> Shard:

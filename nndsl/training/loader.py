@@ -251,6 +251,9 @@ def shard_of(
 
     `steps` stands for them in a network that takes none: the length of one sequence or, with no time, a number of rows.
     """
+    if not (data or targets or steps) and lengths is None:
+        hint = "write `train online(steps=1000)`, or give `steps=` or `--steps`" if is_training else "give `lengths=`"
+        raise ZooError("this network has no input, and nothing says how many steps to run", hint=hint)
     model.take_shapes(data, targets, lengths)
     if waiting := [output.name for output in model.spec.graph.outputs if output.shape is None]:
         message = f"no `train` line takes targets, so nothing gives {listing(waiting)} a size"

@@ -36,11 +36,14 @@ def _lengths(shard: Shard) -> Array:
 
 def steps_shown(shard: Shard) -> Array:
     """For each row. Its last steps are left out if a synapse would read a target there that lies past the end."""
-    return np.maximum(_lengths(shard) - max((x.ahead for x in taught_outputs(shard.layout.graph)), default=0), 0)
+    ahead = max((output.ahead for output in taught_outputs(shard.layout.graph)), default=0)
+    return np.asarray(np.maximum(_lengths(shard) - ahead, 0))
 
 
 class SequenceRunner(EpochRunner):
     """A step of training is a piece of a sequence. An epoch's `rows` are steps of time."""
+
+    _cuts: tuple[Array, Array, Array]  # the row of each piece, and its first and last step
 
     def _train_on_shard(self, name: str, where: str) -> None:
         """A call takes pieces of one length. Each sequence has one seed, so its draws do not depend on the cuts."""
@@ -48,7 +51,7 @@ class SequenceRunner(EpochRunner):
         lengths, shown = _lengths(self.shard), steps_shown(self.shard)
         longest = self._piece_length() or int(lengths.max())
         counts = -(-shown // longest)
-        check_memory(5 * 8 * int(counts.sum()), f"the order of {counts.sum():,} pieces", "give the data in batches")
+        check_memory(6 * 8 * int(counts.sum()), f"the order of {counts.sum():,} pieces", "give the data in batches")
         owners = np.repeat(np.arange(len(lengths)), counts)
         clocks = (np.arange(len(owners)) - (counts.cumsum() - counts)[owners]) * longest
         sizes = np.minimum(shown[owners] - clocks, longest)
@@ -56,7 +59,7 @@ class SequenceRunner(EpochRunner):
         random = generator(self.engine.seed, "epoch", self.slots.steps - epoch_state.steps)
         seeds = random.integers(HASH_RANGE, size=len(lengths))
         rows = self.shard.rows
-        self._places = lambda piece: (rows[owners[piece]], clocks[piece], clocks[piece] + sizes[piece] - 1)
+        self._cuts = rows[owners], clocks, clocks + sizes - 1
         most = max(1, BYTES_AT_A_TIME * self.shard.batch.extents.steps // (self.shard.row_size * int(sizes[0])))
         while (first := epoch_state.steps) < len(sizes):
             began = time.perf_counter()
@@ -70,7 +73,7 @@ class SequenceRunner(EpochRunner):
             self._pace(len(own), began)
 
     def _place(self, step: int) -> str:
-        return "in row {:,}, within steps {:,} to {:,}".format(*self._places(step))
+        return "in row {:,}, within steps {:,} to {:,}".format(*(column[step] for column in self._cuts))
 
     def _piece_length(self) -> int | None:
         program = self.compiled.program

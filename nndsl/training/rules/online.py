@@ -17,7 +17,7 @@ from nndsl.lower.losses import total_loss
 from nndsl.lower.pieces import in_pieces, is_stepwise
 from nndsl.lower.programs import LOSS, forward_pass, verified_program
 from nndsl.lower.variables import WeightLayout, variable_name
-from nndsl.tensor.program import SCALAR, Array, Output, Program
+from nndsl.tensor.program import SCALAR, Array, Output, Program, Tensor
 from nndsl.training.loader import Shard
 from nndsl.training.minibatch import EpochRunner, MinibatchTrainer, minibatch_trainer
 from nndsl.training.optimizers import OptimizerStep
@@ -88,7 +88,7 @@ def _step(layout: WeightLayout, mode: Mode, _: OptimizerStep, keys: frozenset[st
     graph = layout.directed
     ragged = mode.ragged and not has_one_length(graph)
     forward = forward_pass(layout, replace(mode, ragged=ragged, frozen_statistics=True, online=keys))
-    updates = {}
+    updates: dict[str, Tensor] = {}
     sizes = []
     for arrow in (arrow for key, arrow in forward.synapses.items() if key in keys):
         updates |= arrow.carried_over()
