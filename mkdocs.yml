@@ -11,6 +11,7 @@ nav:
       - Tutorial: tutorial.md
       - Write a cell: cells.md
       - A cell with axes: axes.md
+      - Write a synapse: synapses.md
       - Gallery: gallery.md
   - Train and run:
       - Data: data.md

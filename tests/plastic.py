@@ -83,6 +83,8 @@ NETWORKS = {
     "taught": f"{X} -[taught]-> {Y}",
     "rls": f"{X} -[rls(2, 0.9)]-> {Y}",
     "teacher forcing": f"{X} -> h: hidden[3] -> {Y}; y -[delayed, hebbian]-> h",
+    "spikes": f"{X} -> a: spiking[30](threshold=0.3) -[random(0.3), delayed(uniform(1, 2)), stdp(0.1, 0.2),"
+    f" init=uniform(0.3, 0.7)]-> b: spiking[20] -> {Y}",
     "noisy": f"{X} -[noisy]-> {Y}",
 }
 NO_STREAM = {"backward", "two clocks"}

@@ -232,6 +232,9 @@ def check_groups(graph: Graph) -> None:
         _check_lateral_tie(graph, c)
         if c.symmetric:
             _check_symmetric_arrow(graph, c)
+        elif graph.group_of(c.target) and c.synapse:
+            message = f"`{c.target}` settles, so an arrow into it cannot have a synapse"
+            raise ZooError(message, c.span, "let the arrow reach a layer of its own, before that one")
         elif graph.group_of(c.target) and cycle_of[c.source] == cycle_of[c.target]:
             message = f"this one-way arrow leads from the symmetric group of `{c.target}` back into it"
             raise ZooError(message, c.span, "make it symmetric: `<->`")

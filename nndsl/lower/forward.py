@@ -185,7 +185,7 @@ class Forward:
 
     def synapse_value(self, connection: Connection, name: str) -> Output:
         if connection.key not in self.synapses:
-            hint = f'it carries through the stored weight, which is `model.weights["{connection.weight}"]`'
+            hint = f'it needs steps, and any target that it reads; the weight is `model.weights["{connection.weight}"]`'
             raise ZooError(f"the synapse of `{connection.weight}` rests here, so it has no `{name}`", hint=hint)
         return self.synapses[connection.key].output(name)
 

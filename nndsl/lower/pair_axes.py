@@ -112,7 +112,7 @@ class PairLayout(AxisLayout):
         pairs = np.arange(self.index.size).reshape(self.index.shape).T[self._exists.T]
         if self.lengths[SOURCE] > self.sources:  # then a target's slots go by delay first
             pairs = pairs[np.lexsort((self.index.ravel()[pairs] % self.sources, pairs % self.lengths[TARGET]))]
-        return np.add.outer(self._dense.offsets(self.ordered(own), own) * self.index.size, pairs).ravel()
+        return np.ravel(np.add.outer(self._dense.offsets(self.ordered(own), own) * self.index.size, pairs))
 
     def from_public(self, x: Tensor, name: str) -> Tensor:
         """Of a param, which is stored for all pairs, and once for all delays."""

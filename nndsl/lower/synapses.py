@@ -169,11 +169,10 @@ class PlasticArrow:
         return self._guarded(self.forward.begun(state, self.reader, self.time_axis, partial(self._start, name, lag)))
 
     def _delay_operand(self, name: str, lag: int, steps: int) -> Tensor:
-        """Online, it stands still in the padding, and at the last steps, which `target=next(...)` gives no target."""
+        """Online, it stands still in the padding, so that the last step has what the last valid one left."""
         x = self._whole(name, self._past(name, lag - steps))
-        ahead = self.reader.ahead if TEACHER in self.synapse.ports else 0
-        if self.is_online and self.type.time and (ahead or self.time_axis.ragged):
-            return (self.time_axis.time < self.time_axis.length - ahead).where(x, self._pasts[name, lag])
+        if self.is_online and self.type.time and self.time_axis.ragged:
+            return (self.time_axis.time < self.time_axis.length).where(x, self._pasts[name, lag])
         return self.time_axis.masked(x) if self.reader.backward and self.type.time else x
 
     def _guarded(self, x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import pytest
 from matrix_states import assert_agrees_with_the_reference, network
 from numerics import normal
 
+import nndsl
 from nndsl.backends.cpu.jobs import job
 
 SLICED = "replayed[141](heads=3, keys=45)"  # each head is a slice, and fills no whole vector
@@ -57,3 +58,9 @@ def test_training_on_ten_thousand_steps_keeps_few_of_them(layer, most, allocatio
     """About twice the root of the steps; or, where the recurrence can simply run again, none."""
     network(layer).compile(threads=1, dtype="float64").gradients(normal(1, 10_000, 3), normal(1, 10_000, 2))
     assert 0 < sum(allocations()) <= most
+
+
+def test_backprop_through_a_synapse_keeps_few_steps_of_its_weight(allocations):
+    model = nndsl.parse("network N { x: input[16](clock=t) -[oja(0.001)]-> y: output[16](tanh) }").compile(threads=1)
+    model.gradients(normal(1, 10_000, 16), normal(1, 10_000, 16), [9_000])
+    assert 0 < sum(allocations()) <= 220

@@ -32,6 +32,7 @@ cell c(k=[1, 2]) {
   out = i.loop + out@1 != 2
   draw blue circle draw blue triangle draw green
 }
+synapse s(rate=1) { param p[source] = 1 w = w@1 + rate * pre.v * post }
 network Größe(n=2) "a \\" train hebb # title" {
   नेटवर्क: input[1, ?] <-> trainer: (n + 1) * Block(3) <-[full, fixed]-> looped: n * Block[3]-> y
   image -[sequence(before=1)]-> steps: hidden(clock=patches)
@@ -51,6 +52,7 @@ cell WORD(WORD=1) {
   penalty WORD
   role WORD
 }
+synapse WORD(WORD=1) { WORD = WORD.WORD }
 network WORD {
   WORD: WORD -> WORD: WORD * WORD(WORD) -[WORD]-> WORD
   WORD -> WORD.WORD

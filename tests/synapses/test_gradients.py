@@ -2,14 +2,15 @@
 
 from itertools import product
 
+import pytest
 from plastic import NETWORKS, assert_agrees_with_the_reference, case
 from sampling import cases
 from test_properties import assert_gradients_are_slopes
 
-CERTAIN = [name for name in NETWORKS if name != "noisy"]  # whose loss is the same in each call
+SMOOTH = [name for name in NETWORKS if name not in ("noisy", "spikes")]  # whose loss is smooth, and has no draws
 
 
-@cases("name", CERTAIN, CERTAIN)
+@pytest.mark.parametrize("name", SMOOTH)
 def test_gradients_are_slopes(name):
     assert_gradients_are_slopes(case(name))
 

@@ -228,3 +228,16 @@ def test_sizes_may_come_from_the_data():
 def test_what_cannot_be_read(read, message):
     with pytest.raises(ZooError, match=message):
         model_of("before last")(normal(1, 2, 4), read=read)
+
+
+def test_a_synapse_may_be_imported_and_may_hide_a_standard_one(tmp_path):
+    (tmp_path / "rules.zoo").write_text("function grown(a, b) = a + b\nsynapse oja { w = grown(w@1, pre) }")
+    (tmp_path / "net.zoo").write_text(f'import "rules.zoo"\nnetwork N {{ {X} -[oja, init=0]-> y: output[1] }}')
+    x = normal(1, STEPS, 4)
+    found = nndsl.load(tmp_path / "net.zoo").compile("reference")(x, read="x->y.w")
+    assert_close(found["x->y.w"][:, :, 0], x.cumsum(1))
+
+
+def test_a_layer_that_settles_takes_no_synapse():
+    with pytest.raises(ZooError, match="`a` settles, so an arrow into it cannot have a synapse"):
+        network("x: input[4] -[oja]-> a: binary[3] <-> b: binary[3] -> y: output[2]").compile("reference")

@@ -5,7 +5,6 @@ import pickle
 from itertools import product
 
 import numpy as np
-import pytest
 from exported import nudged
 from numerics import assert_close, dense, normal
 from plastic import NETWORKS, NO_STREAM, ROWS, STEPS, case, model_of, network
@@ -36,14 +35,17 @@ def test_a_stream_and_its_copies_give_what_a_call_gives(name, backend):
         assert_close(*(found, wanted[:, 3:]) if wanted.ndim == found.ndim else (found[:, -1], wanted))
 
 
-@pytest.mark.parametrize("name", ["oja", "stdp", "scales full", "scales random", "pair delays"])
-def test_the_state_is_what_read_gives_and_may_start_a_stream(name):
-    model, x = model_of(name), normal(ROWS, STEPS, 4)
+WITH_STATE = ["oja", "stdp", "scales full", "scales random", "pair delays", "spikes"]
+
+
+@cases("name, backend", product(WITH_STATE, ["reference", "cpu"]), product(WITH_STATE, ["reference"]))
+def test_the_state_is_what_read_gives_and_may_start_a_stream(name, backend):
+    model, x = model_of(name, backend), normal(ROWS, STEPS, 4)
     first, second = model.stream(), model.stream()
     first.run(x[:, :4])
     own = [key for key in first.state if "->" in key]
     assert any(key.endswith(".w") for key in own)
-    for key, values in model(x, read=own).items():
+    for key, values in model_of(name)(x, read=own).items():
         assert_close(first.state[key], values[:, 3])
     second.state.update(first.state)
     assert_close(second.run(x[:, 4:]), model(x)[:, 4:])

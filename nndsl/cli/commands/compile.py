@@ -91,6 +91,7 @@ def graph_lines(graph: Graph) -> Iterator[str]:
             delay="pair" if c.pair_delays else c.delay,
             weight=c.weight,
             transposed=c.transposed,
+            synapse=c.synapse and c.synapse.name,
         )
         yield f"connection {c.key}: {c.style}{traits}{_traits(symmetric=c.symmetric, implicit=c.implicit)}"
     for weight in graph.weights.values():
