@@ -49,22 +49,18 @@ def as_trained(model: ModelLike, examples: Examples, read: Sequence[str]) -> Exa
     return Examples(x, y)
 
 
-def predict(
-    model: ModelLike,
-    examples: Examples,
-    read: Sequence[str] = (),
-    report: Report = quiet,
-    first: int = 0,
-    streams: Streams | None = None,
-    **settling: Any,
-) -> dict[str, Array]:
-    """All the `blocks` together."""
+def predict(model: ModelLike, examples: Examples, read: Sequence[str] = (), report: Report = quiet) -> dict[str, Array]:
+    return gathered(blocks(model, examples, read, report), len(examples))
+
+
+def gathered(parts: Blocks, count: int) -> dict[str, Array]:
+    """The results for all `count` rows together."""
     results: dict[str, Array] = {}
-    for rows, block in blocks(model, examples, read, report, first, streams, **settling):
+    for rows, block in parts:
         for name, part in block.items():
             if name not in results:
-                check_memory(len(examples) * part[0].nbytes, f"the values of `{name}`")
-                results[name] = np.empty((len(examples), *part.shape[1:]), part.dtype)
+                check_memory(count * part[0].nbytes, f"the values of `{name}`")
+                results[name] = np.empty((count, *part.shape[1:]), part.dtype)
             results[name][rows] = part
     return results
 

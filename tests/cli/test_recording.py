@@ -107,6 +107,7 @@ def test_python_draws_the_same_picture(says):
 def test_values_that_are_not_finite_are_gaps():
     values = np.linspace(-1, 1, 60).reshape(1, 6, 10)
     values[0, 2:4, :2] = np.nan, np.inf
+    values[0, 5, :2] = 1e308, -1e308
     texts = texts_in(nndsl.plot({"many": values, "none": values[..., :2] * np.nan}))
     assert {"10 units; gaps are NaN or infinite", "2 units; gaps are NaN or infinite"} <= texts
 

@@ -297,13 +297,13 @@ def _scored_results(
 ) -> Iterator[tuple[Dataset, dict[str, Array], dict[str, Score]]]:
     """The parts of a chunk, with their results and scores. Only a series has several, unless it is wanted `whole`."""
     names = list(prediction.layers_read(model.spec.graph, options.read))
-    arguments = model, examples, list(dict.fromkeys([*names, *examples.y])), report, dataset.start, streams
-    settling = resolve.settle_options(options)
+    read = list(dict.fromkeys([*names, *examples.y]))
+    blocks = prediction.blocks(model, examples, read, report, dataset.start, streams, **resolve.settle_options(options))
     if not whole and prediction.runs_in_file_order(dataset, examples):
-        for steps, block, scored in scored_blocks(model, examples, prediction.blocks(*arguments, **settling)):
+        for steps, block, scored in scored_blocks(model, examples, blocks):
             yield prediction.stretch_of(dataset, steps), {name: block[name] for name in names}, scored
         return
-    results = prediction.predict(*arguments, **settling)
+    results = prediction.gathered(blocks, len(examples))
     for name in roles.imitated(model.spec.graph).keys() & names:
         note(f"`{name}` is made up, and only scored against {dataset.path}; `--sample N` needs no input")
     yield dataset, {name: results[name] for name in names}, scores(model, examples, results)

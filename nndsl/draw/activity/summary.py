@@ -8,8 +8,9 @@ import numpy as np
 
 from nndsl.tensor.program import Array
 
-MOST_BINS = 1500  # of time, and of units: a panel has a few more pixels than these
-MOST_ROWS = 400
+MOST_BINS = 1500  # of time. A panel of a PNG is a few more pixels wide, and higher than its most rows
+MOST_ROWS = 500
+LARGEST = 1e200  # a value beyond this counts as infinite, or working out its axis would overflow
 MOST_TRACES = 8  # as many as a theme has styles of line
 MOST_MARKS = 10_000  # spikes that are drawn one by one, at about 50 bytes of SVG each
 
@@ -47,6 +48,8 @@ class Summary:
 
     def add(self, first: int, values: Array) -> None:
         """Takes (steps, size), from the step `first` on."""
+        if values.dtype.itemsize > 4:
+            values = np.where(np.abs(values) > LARGEST, np.inf, values)
         bins, starts = np.unique((first + np.arange(len(values))) // self.width, return_index=True)
         sampled = values[:, self.units[:: self.pitch]].astype(float)
         with np.errstate(invalid="ignore", over="ignore"):  # what is not finite is drawn as a gap

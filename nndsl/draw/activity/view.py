@@ -41,6 +41,7 @@ SPIKES_IN_A_BAR = 10  # on average: the bars of a rate then vary by no more than
 FEWEST_BARS = 100
 LOPSIDED = 5  # values that reach so much further on one side of 0 do not get half the colours for the other
 SATURATED = 0.5  # per cent of a grid, at either end, that lies beyond its colours; or one outlier would pale the rest
+OUTLYING = 1.25  # values that widen the range by less than this factor are no outliers
 
 
 class Timebase(NamedTuple):
@@ -130,7 +131,8 @@ class _Panel:
         finite = grid[np.isfinite(grid)]
         beyond = ("neither", "min", "max", "both")[(finite < low).any() + 2 * (finite > high).any()]
         bar = self.axes.figure.colorbar(image, self.axes.inset_axes((1.015, 0, 0.014, 1)), extend=beyond, label=label)
-        bar.locator = ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=grid.dtype.kind == "i")
+        ticks = int(np.clip(len(summary.units) // 2, 2, 5))  # a panel of few units is low
+        bar.locator = ticker.MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=grid.dtype.kind == "i")
         self.number_units()
 
 
@@ -158,7 +160,8 @@ def _raster(panel: _Panel) -> None:
     reach = max(MARK_SHARE, SHORTEST_MARK * len(summary.units) / GRID_HEIGHT) / 2
     xs = panel.x(steps).repeat(3)
     ys = (places[:, None] + [-reach, reach, np.nan]).ravel()  # one broken line is far smaller than a shape for each
-    panel.axes.plot(xs, ys, color=panel.theme.ink, linewidth=MARK_WIDTH, solid_capstyle="butt", gid="spikes", zorder=3)
+    (marks,) = panel.axes.plot(xs, ys, color=panel.theme.ink, linewidth=MARK_WIDTH, solid_capstyle="butt", gid="spikes")
+    marks.set(zorder=3, clip_on=False, in_layout=False)  # those of the first step stand on the axis
     panel.number_units()
     panel.head(spikes)
 
@@ -215,9 +218,9 @@ def _heat_map(panel: _Panel) -> None:
     theme = panel.theme
     means = summary.sums / np.diff(summary.edges)[:, None]
     finite = means[np.isfinite(means)]
-    low, high = np.percentile(finite, [SATURATED, 100 - SATURATED]) if finite.size else (0, 1)
-    if low == high:
-        low, high = finite.min(), finite.max()
+    least, low, high, most = np.percentile(finite if finite.size else [0], [0, SATURATED, 100 - SATURATED, 100])
+    if low == high or most - least < OUTLYING * (high - low):
+        low, high = least, most
     colours = [theme.paper, theme.ink] if theme.monochrome else [theme.paper, theme.positive, theme.ink]
     if min(-low, high) * LOPSIDED > max(-low, high) and not theme.monochrome:
         high = max(-low, high)
