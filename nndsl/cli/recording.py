@@ -152,4 +152,6 @@ def _deliver(
     titles = {name: schema.titles(graph, graph.layers[name]) for name in recording.names if name in graph.layers}
     summaries = recording.summaries(stretches, steps, titles)
     draw_activity(options.output, graph.title or graph.name, summaries, recording.timebase(steps, axis), options.theme)
+    if shaded := [summary.name for summary in summaries if summary.is_spikes and summary.marks is None]:
+        note(f"the spikes of {listing(shaded)} are too many to mark one by one; `--units` and `--skip` choose fewer")
     say(f"wrote {counted(steps - recording.skip, 'step')} to {options.output}")

@@ -96,6 +96,12 @@ def test_a_summary_does_not_depend_on_the_blocks(block):
     np.testing.assert_allclose(late.sums, binned["late"][..., 2::2].sum(1), atol=1e-12)
 
 
+def test_too_many_spikes_are_counted_in_patches(says):
+    Path("c.zoo").write_text("cell c { out = time % 2 + 0 * unit; role output }\nnetwork N { a: c[600] }")
+    assert "too many to mark" in says(f"{RUN} --steps 40 -o a.svg").err
+    assert "600 units; 12,000 spikes, counted in patches of 2 units and 1 step" in texts_in(Path("a.svg").read_text())
+
+
 def test_python_draws_the_same_picture(says):
     says(f"{RUN} -D size=30 --steps 50 --skip 5 --units a=:20 --read a --read a.v --theme dark -o a.svg")
     values = nndsl.load("c.zoo", {"size": 30}).compile("reference")(steps=50, read=["a", "a.v"])
