@@ -36,7 +36,8 @@ def has_axes(program: Program) -> bool:
 def wide_tensors(program: Program) -> set[Tensor]:
     """Sizes are compared within each region of the program that no GEMM, input or output interrupts."""
     inner = {x for x in program.tensors if x.type.batch and type(x.primitive) in WITHIN_ROWS}
-    inner -= {x for x in inner if isinstance(x.primitive, Take) and isinstance(x.operands[0].primitive, Input)}
+    copies_in = (x for x in inner if isinstance(x.primitive, Take) and isinstance(x.operands[0].primitive, Input))
+    inner -= {x for x in copies_in if x.type.size <= x.operands[0].type.size}  # a larger one goes to pairs
     users = users_of(program.tensors)
     regions = nx.utils.UnionFind(inner)
     for tensor in inner:

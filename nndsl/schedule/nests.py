@@ -40,6 +40,7 @@ class Instruction(NamedTuple):
     operands: tuple[int, ...] = ()
     buffer: int = -1
     axes: AxisNumbers = ()
+    choice: tuple[int, ...] = ()  # of a load: a buffer with one test, and the buffer to read in place of its own if so
 
 
 class Loop(NamedTuple):
@@ -67,7 +68,7 @@ def can_overwrite(stage: Stage, state: Tensor) -> bool:
     past = {number for number, x in enumerate(arguments) if view_of(x) == View(state, view_of(x).delay) != View(state)}
     accesses = [(n, x) for n, loop in enumerate(code.loops) for x in loop.body]
     when, write = next((n, x) for n, x in accesses if x.buffer == arguments.index(state))
-    last = max((n for n, x in accesses if x.buffer in past), default=-1)
+    last = max((n for n, x in accesses if past & {x.buffer, *x.choice}), default=-1)
     return last < when or (last == when and write.kind == "store")
 
 
@@ -122,6 +123,15 @@ class _LoopFuser:
         function = tensor.primitive.function if isinstance(tensor.primitive, Map) else None
         own_cost = SLOW if function in SLOW_FUNCTIONS else int(len(tensor.operands) > 1 or bool(function))
         self.costs[tensor] = own_cost + sum(self.costs[x] if x in direct else 1 for x in inputs_of(tensor))
+        if self._is_choice(tensor):
+            self.costs[tensor] = 1
+
+    def _is_choice(self, tensor: Tensor) -> bool:
+        """Whether it picks one of two whole arrays, as a state's start does. It selects an address, and loads once."""
+        if tensor.primitive != Map("where") or not self.own.isdisjoint(tensor.operands):
+            return False
+        test, first, second = (x.type.channels for x in tensor.operands)
+        return test == 1 < first == second
 
     def _loops(self) -> list[tuple[tuple[int, ...], list[Tensor]]]:
         """Each sink starts in the earliest loop that it can. A loop then goes, if later ones can take all its sinks."""
@@ -207,6 +217,10 @@ class _LoopFuser:
 
         for tensor in body:
             primitive = tensor.primitive
+            if self._is_choice(tensor):
+                test, first, second = (buffers[x] for x in tensor.operands)
+                values[tensor] = added(Instruction("load", (), second, whole, (test, first)))
+                continue
             inputs = primitive.inputs if isinstance(primitive, Einsum) else [whole] * len(inputs_of(tensor))
             operands = tuple(read(x, axes, tensor) for x, axes in zip(inputs_of(tensor), inputs, strict=True))
             function = primitive.function if isinstance(primitive, Map) else "multiply" if operands[1:] else None

@@ -68,6 +68,7 @@ def nest(emit: BlockEmitter[NestArguments], code: NestCode, count: int) -> None:
         records = {x: emit.args.operands.record(EpilogueOperand, x.buffer) for x in loop.body if 0 <= x.buffer < count}
         numbers = {x.buffer: record.number.to(emit.real).splat() for x, record in records.items() if x.kind == "number"}
         accesses = {x.buffer: record.access for x, record in records.items() if x.kind != "number"}
+        accesses |= {n: emit.args.operands.record(EpilogueOperand, n).access for x in loop.body for n in x.choice}
         grids = {number: emit.grid(access) for number, access in accesses.items()}
         with emit.range(block.rows) as row:
             scratch = block.scratch + row * pitch
@@ -128,6 +129,10 @@ class _LoopEmitter:
         self._tail = loop.sizes[-1] % emit.lanes
         self._width, self._copies = self._unrolling()
         self._partials: dict[Instruction, Value] = {}  # a vector for each result of a reduction across lanes
+        self._starts = {x: buffers[x.buffer].start for x in loop.body if x.kind == "load"}
+        for x in (x for x in loop.body if x.choice):
+            test, other = (buffers[number].start for number in x.choice)
+            self._starts[x] = test.load(emit.real).equals(0).where(self._starts[x], other)
         self._scalars = {x: self._load(x, {}) for x in loop.body if x.kind == "load" and not x.axes}
         for x in (x for x in self._reductions if _goes_across(loop, x)):
             self._partials[x] = spare
@@ -235,7 +240,7 @@ class _LoopEmitter:
 
     def _load(self, x: Instruction, place: Mapping[int, Index]) -> Value:
         """A last vector reads on into the next row of the buffer, or its padding. Those lanes reach no result."""
-        address = self._buffers[x.buffer].start
+        address = self._starts[x]
         if self._last in x.axes:
             return address.load(self._emit.vector, self._offset(x.axes, place))
         return address.load(self._emit.real, self._offset(x.axes, place)).splat()
