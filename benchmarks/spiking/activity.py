@@ -6,8 +6,6 @@ STEP = 1e-4  # in seconds
 SETTLING_STEPS = 2000
 """Left out: all units start alike, so they fire together at first."""
 WATCHED_STEPS = 10_000
-WATCHED_UNITS = 10_000
-"""The excitatory population."""
 
 
 def rate_and_irregularity(spikes: np.ndarray) -> tuple[float, float]:

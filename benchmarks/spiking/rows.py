@@ -127,7 +127,7 @@ SONG = Spiking("Song", SPECS / "song.zoo", "Song", steps=200_000, is_noisy=True,
 ROWS = {
     "cuba": (Spiking("CUBA", CUBA, "Cuba"), (4000, 40_000)),
     "delays": (Spiking("CUBA with a delay for each pair", CUBA, "Delays"), (4000, 40_000)),
-    "brunel": (Spiking("Brunel", SPECS / "brunel.zoo", "Balanced", is_noisy=True), (12_500,)),
+    "brunel": (Spiking("Brunel", "balanced", "Balanced", is_noisy=True), (12_500,)),
     "stdp": (Spiking("CUBA with STDP", CUBA, "Plastic", plastic="e@1->e.exc"), (4000, 40_000)),
     "song": (replace(SONG, setups=("brian", "brian_openmp")), (1000,)),
     "force": (Force("FORCE", SPECS / "force.zoo", "Force", steps=2000), (500, 1000)),
@@ -162,7 +162,8 @@ def _wiring(model: nndsl.Model) -> Answer:
         source, target = key[0], key.partition("->")[2].partition(".")[0]
         if target in first:
             pairs = weight.tocoo()
-            arrays[source + target] = np.stack([pairs.col + first[source], pairs.row + first[target]])
+            delays = [model.delays[key].data] if key in model.delays else []
+            arrays[source + target] = np.stack([pairs.col + first[source], pairs.row + first[target], *delays])
     if "e.initial" in weights:
         arrays["initial"] = np.concatenate([weights[f"{name}.initial"] for name in first])
     return arrays

@@ -9,7 +9,7 @@ from pathlib import Path
 import brian2 as b2
 import numpy as np
 
-from benchmarks.spiking.activity import SETTLING_STEPS, WATCHED_STEPS, WATCHED_UNITS, rate_and_irregularity
+from benchmarks.spiking.activity import SETTLING_STEPS, WATCHED_STEPS, rate_and_irregularity
 from benchmarks.spiking.peers.brian import STEP, brunel_parts, standalone
 
 EXCITATORY, SIZE = 10_000, 12_500
@@ -23,9 +23,9 @@ def figures(draw: str, seed: int, folder: Path) -> tuple[float, float]:
     units, drive, *arrows = brunel_parts(SIZE, is_tuned=False)
     for synapses, (first, end) in zip(arrows, [(0, EXCITATORY), (EXCITATORY, SIZE)], strict=True):
         synapses.connect(i=f"k for k in sample({first}, {end}, {draw.format(count=(end - first) // 10)})")
-    monitor = b2.SpikeMonitor(units[:WATCHED_UNITS])
+    monitor = b2.SpikeMonitor(units[:EXCITATORY])
     b2.Network(units, drive, *arrows, monitor).run((SETTLING_STEPS + WATCHED_STEPS) * STEP, namespace={})
-    spikes = np.zeros((SETTLING_STEPS + WATCHED_STEPS, WATCHED_UNITS), bool)
+    spikes = np.zeros((SETTLING_STEPS + WATCHED_STEPS, EXCITATORY), bool)
     spikes[np.rint(monitor.t[:] / STEP).astype(int), monitor.i[:]] = True
     return rate_and_irregularity(spikes[SETTLING_STEPS:])
 

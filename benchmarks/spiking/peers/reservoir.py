@@ -12,7 +12,7 @@ from benchmarks.spiking.peers.serving import Prepared, serve
 
 
 def prepare(job: SimpleNamespace, _: Path) -> Prepared:
-    """The nodes are stepped by hand, since a `Model` would feed back the output of the weights that have just learned."""
+    """The nodes are stepped by hand: a `Model` would feed back the output of weights that have just learned."""
     dtype = job.targets.dtype
     reservoir = Reservoir(lr=0.1, W=csr_array(job.loop), Win=job.feedback, bias=job.bias, dtype=dtype)
     readout = RLS(1.0, np.zeros((len(job.bias), 1), dtype), np.zeros(1, dtype), fit_bias=False)
