@@ -26,6 +26,7 @@ nav:
       - Other views: views.md
       - Sphinx, MkDocs, notebooks: publishing.md
   - With other tools:
+      - Coming from Brian2: brian2.md
       - scikit-learn: scikit-learn.md
       - Sweeps and Dask: sweeps.md
       - Pretrained models: pretrained.md

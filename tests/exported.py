@@ -12,6 +12,8 @@ from nndsl.cli.resolve import waiting_layers
 
 TOLERANCE = 1e-4
 EXTENTS = ((1, 1, 12), (3, 7, 17), (5, 4, 14))  # batch, time, and each `?`
+SMALLER = {"balanced": {"size": 50, "p": 0.5, "jump": 1}}
+"""The parameters of the shipped specs that are too large to test as they stand."""
 CUTS = (0, 1, 3, 4, 11, 21)  # blocks both shorter and longer than a delay; in all, more than the transformer's window
 ROWS = 3
 
@@ -34,7 +36,7 @@ def model_of(statements, declarations=""):
 
 
 def shipped(name, network=None):
-    model = nndsl.load(name, network=network).compile("reference")
+    model = nndsl.load(name, SMALLER.get(name), network).compile("reference")
     while waiting := [x for x in waiting_layers(model.spec.graph) if model.spec.graph.layers[x].shape is None]:
         model.bind_shapes({layer: [5] for layer in waiting})
     return nudged(model)

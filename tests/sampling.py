@@ -7,7 +7,7 @@ wanted = "sample"
 VARIANTS = {
     *("autoencoder", "deep_feed_forward", "denoising_autoencoder", "extreme_learning", "inverse_graphics"),
     *("neural_turing_machine", "perceptron", "rnn", "sparse_autoencoder", "stacked_autoencoder", "support_vector"),
-    "xlstm",
+    *("balanced", "xlstm"),
 }
 """The shipped specs that have the kinds of layer of some other."""
 

@@ -49,7 +49,7 @@ def write_data():
 
 
 FREE_RUNNING = ["competitive_stdp", "force"]
-LEARNERS = [name for name in shipped_specs() if name not in FREE_RUNNING]
+LEARNERS = [name for name in shipped_specs() if name not in (*FREE_RUNNING, "balanced")]  # which only runs
 
 
 @cases("name", FREE_RUNNING, FREE_RUNNING[:1])

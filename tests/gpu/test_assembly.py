@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+from exported import SMALLER
 from gpu.specs import sized
 from random_networks import SEEDS, case
 from sampling import cases, sampled
@@ -30,7 +31,7 @@ SAMPLE = [
 
 
 def kernels_of(name):
-    network = nndsl.load(SPECS[name])
+    network = nndsl.load(SPECS[name], SMALLER.get(name))
     engine = Recorder(network.spec.with_shapes(sized(network, 20)), "reference", None, 0)
     layout = engine.sized({x.name: (1, 28, 28) for x in engine.graph.inputs if None in x.shape})
     compile_inference(engine, layout)

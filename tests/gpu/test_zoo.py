@@ -13,6 +13,7 @@ from nndsl.api import shipped_specs
 
 SPECS = shipped_specs()
 SHRUNK = {
+    r"size=12500, .*delay=15": "size=(10), p=0.6, jump=9, g=1, drive=1, delay=1",  # so that it fires within four steps
     r"\b(width|size|rows|columns)=\d+": r"\1=4",
     r"\b(heads|depth|steps|batch|context|washout)=\d+": r"\1=2",
     r"epochs=\d+": "epochs=1",
@@ -57,7 +58,8 @@ def test_a_tiny_version_learns_and_runs_as_the_reference_does(name):
     graph = model.spec.graph
     x, y = data_for(graph, rows=1 if any(len(layer.shape) > 2 for layer in graph.layers.values()) else 4)
     y = y if any(line.rule not in ("adversarial", "kohonen", "online") for line in graph.train_lines) else None
-    assert_close(*(each.fit(x or None, y).loss for each in models), dtype="float32")
+    if x or graph.train_lines:
+        assert_close(*(each.fit(x or None, y).loss for each in models), dtype="float32")
     for key, weight in reference.weights.items():
         assert_close(model.weights[key], weight, key)
     found, wanted = (each(x) if x else each(steps=4) for each in models)

@@ -4,7 +4,7 @@
 | --- | --- |
 | any whose first line is a comment that names a file | saved as that file, for a later command to use |
 | `zoo` | checked |
-| `python` | run, with the names of the page's earlier blocks |
+| `python` | run, with the names of the page's earlier blocks; but one for Brian2 is only parsed |
 | `sh` | run, command by command |
 | `console` | likewise, and what follows a `$` line must be its output |
 | `text` | the output of the block before |
@@ -67,6 +67,8 @@ class Reader:
         match kind:
             case "zoo":
                 check_spec(text)
+            case "python" if text.startswith("from brian2 "):  # which cannot share an environment with nndsl's tests
+                compile(text, "<page>", "exec")
             case "python":
                 skip_if_not_installed(text)
                 with redirect_stdout(io.StringIO()) as output:

@@ -13,6 +13,7 @@ from nndsl.api import shipped_specs
 
 REFUSED = {
     "adversarial": "`z` draws",
+    "balanced": "it has no input",
     "bayesian": "`d[12]` draws",
     "boltzmann": "`v` must settle",
     "competitive_stdp": "it has no input",
