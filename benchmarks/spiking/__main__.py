@@ -19,7 +19,7 @@ from nndsl.backends.cpu.executor.thread_pool import usable_cores
 
 SIZES = {name: sizes for name, (_, sizes) in ROWS.items()} | {"building": (10_000_000,)}
 NAMES = {"brian": "Brian2", "brian_tuned": "Brian2, tuned", "brian_tuned_openmp": "Brian2, tuned, OpenMP"}
-NAMES |= {"brian_openmp": "Brian2, OpenMP", "reservoir": "ReservoirPy"}
+NAMES |= {"reservoir": "ReservoirPy"}
 ROUNDS = 3
 DROP_FACTOR = 1.3  # a run lasts up to seconds, so only the close contenders are timed again
 DISAGREES = "results differ"

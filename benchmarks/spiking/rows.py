@@ -1,6 +1,6 @@
 """The rows of the table: what nndsl is asked, what the peer is given, and how near their results must be."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,7 +129,7 @@ ROWS = {
     "delays": (Spiking("CUBA with a delay for each pair", CUBA, "Delays"), (4000, 40_000)),
     "brunel": (Spiking("Brunel", "balanced", "Balanced", is_noisy=True), (12_500,)),
     "stdp": (Spiking("CUBA with STDP", CUBA, "Plastic", plastic="e@1->e.exc"), (4000, 40_000)),
-    "song": (replace(SONG, setups=("brian", "brian_openmp")), (1000,)),
+    "song": (SONG, (1000,)),
     "force": (Force("FORCE", SPECS / "force.zoo", "Force", steps=2000), (500, 1000)),
 }
 """Each with its usual sizes."""

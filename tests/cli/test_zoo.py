@@ -95,7 +95,7 @@ def test_the_list_agrees_with_the_networks(nndsl_says):
     assert [row[0] for row in rows] == list(shipped_specs())
     for name, title, rules, paper in rows:
         graph = nndsl.load(name).spec.graph
-        assert (title, rules) == (graph.title, ", ".join(line.rule for line in graph.train_lines))
+        assert (title, rules) == (graph.title, ", ".join(line.rule for line in graph.train_lines) or "none")
         assert re.fullmatch(r"\w.* \(\d{4}\)", paper)
 
 

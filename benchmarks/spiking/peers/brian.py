@@ -129,10 +129,16 @@ def plastic(job: SimpleNamespace) -> Iterator[Any]:
 
 
 def song(job: SimpleNamespace) -> Iterator[Any]:
-    """Tuning does not help: most of the time goes to drawing the inputs."""
+    """A `PoissonGroup` draws for each unit at each step. Tuned, a unit draws the wait for its next spike."""
     neuron = Group(1, SONG, "euler", threshold="v > -54", reset="v = -60")
     neuron.v = -60
-    inputs = b2.PoissonGroup(job.units, 15 * Hz)
+    if job.is_tuned:
+        wait = f"log(1 - rand()) / {np.log(1 - 15 * Hz * STEP)}"  # rounded up, it is geometric
+        inputs = Group(job.units, "wait : 1", threshold="wait <= 0", reset=f"wait = {wait}")
+        inputs.run_regularly("wait -= 1")
+        inputs.wait = wait
+    else:
+        inputs = b2.PoissonGroup(job.units, 15 * Hz)
     learning = stdp(inputs, neuron, 10 / job.units, EVENT_DRIVEN)
     learning.connect()
     learning.w = job.weights
