@@ -15,6 +15,7 @@ from benchmarks.spiking.building import building_rows
 from benchmarks.spiking.remote import Peers
 from benchmarks.spiking.rows import ROWS, Force, Spiking
 from benchmarks.timing import Comparison, Worker, judged
+from nndsl import ZooError
 from nndsl.backends.cpu.executor.thread_pool import usable_cores
 
 SIZES = {name: sizes for name, (_, sizes) in ROWS.items()} | {"building": (10_000_000,)}
@@ -80,7 +81,13 @@ def _row(text: str) -> tuple[str, tuple[int, ...]]:
     kind, has_sizes, given = text.partition("=")
     if kind not in SIZES:
         raise argparse.ArgumentTypeError(f"there is no row called {kind}; the rows are {', '.join(SIZES)}")
-    return kind, tuple(map(_count, given.split(","))) if has_sizes else SIZES[kind]
+    sizes = tuple(map(_count, given.split(","))) if has_sizes else SIZES[kind]
+    try:
+        for size in sizes if kind in ROWS else ():
+            replace(ROWS[kind][0], size=size).checked()
+    except ZooError as error:
+        raise argparse.ArgumentTypeError(f"{kind} cannot have {size} units: {error.message}") from error
+    return kind, sizes
 
 
 def _count(text: str) -> int:

@@ -45,8 +45,11 @@ class Row:
     def __str__(self) -> str:
         return f"{self.title}, {self.size:,} units, {self.steps:,} steps"
 
+    def checked(self) -> nndsl.Network:
+        return nndsl.load(self.spec, {"size": self.size}, self.network)
+
     def model(self, threads: int) -> nndsl.Model:
-        return nndsl.load(self.spec, {"size": self.size}, self.network).compile(dtype=self.precision, threads=threads)
+        return self.checked().compile(dtype=self.precision, threads=threads)
 
     def peer(self, library: str, threads: int, **job: object) -> Runner:
         name = f"{self.network}-{self.size}-{self.precision}-{library}-{threads}"

@@ -52,7 +52,7 @@ def test_brunels_network_fires_as_in_brian2():
 @pytest.mark.parametrize("name", ROWS)
 def test_the_spec_of_each_row_checks(name):
     row, sizes = ROWS[name]
-    graph = nndsl.load(row.spec, {"size": sizes[-1]}, row.network).spec.graph
+    graph = replace(row, size=sizes[-1]).checked().spec.graph
     assert sum(layer.shape[0] for layer in graph.layers.values()) in (sizes[-1] + 1, sizes[-1] + 2)
 
 
