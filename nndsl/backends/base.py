@@ -32,6 +32,8 @@ class Store(Protocol):
 class Executable(Protocol):
     """Takes the program's inputs in order, as C-ordered arrays of the back end's type, which the caller has checked."""
 
+    is_event_driven: bool  # then a step costs by its units and its spikes, however many weights there are
+
     def run(self, inputs: Sequence[Array], extents: Extents, state: Any = None, clock: int = 0) -> list[Array]:
         """A streaming program also takes its `new_state`, and the number of steps that it has run."""
 

@@ -39,6 +39,8 @@ class ReferenceStore:
 
 
 class ReferenceExecutable:
+    is_event_driven = False
+
     def __init__(self, program: Program, stores: Sequence[ReferenceStore], streaming: bool) -> None:
         self.program = program
         self.stores = stores

@@ -6,7 +6,7 @@ its own in one run.
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,12 @@ from nndsl.tensor.elementwise import Map, joined
 from nndsl.tensor.movement import picked
 from nndsl.tensor.program import Array, Extents, Primitive, Program, Type, require
 
-SHORTEST_SEGMENT = 4096
-MOST_SEGMENTS = 8
+SEGMENT_UNITS = 4096
+"""A list has segments of up to about so many units, so that threads can share its making. Their sums fit in L1."""
 SEGMENT_GRANULE = 64
-"""A list has segments, so that threads can share its making. Each begins at a whole number of the widest vectors."""
+"""Each begins at a whole number of the widest vectors."""
+UPDATE_PARTS = 8
+"""The shares of an update that threads can take: each has its own segments of the lists."""
 
 
 class Encoding(Primitive):
@@ -38,10 +40,12 @@ class ListEvents(Encoding):
     """
 
     units: int
+    most_segments: ClassVar[int] = 32
 
     @property
     def segment_units(self) -> int:
-        wanted = -(-self.units // min(MOST_SEGMENTS, -(-self.units // SHORTEST_SEGMENT)))
+        count = min(self.most_segments, 1 << ((self.units - 1) // SEGMENT_UNITS).bit_length())
+        wanted = -(-self.units // count)
         return wanted + -wanted % SEGMENT_GRANULE
 
     @property
@@ -78,6 +82,25 @@ class ListEvents(Encoding):
         return values.reshape(*held.shape[:-1], -1)
 
 
+@dataclass(frozen=True)
+class MergeEvents(ListEvents):
+    """One list from several of the form `part`, such as a source's at each delay. Their units are interleaved.
+
+    So the pairs of one source lie together, and what a spike fetched for one delay is in the cache for the next.
+    """
+
+    part: ListEvents
+    most_segments = 1
+
+    def type(self, *operands: Type) -> Type:
+        require(len(operands) * self.part.units == self.units, "the lists do not fit")
+        return joined(*operands).sized(channels=self.pitch)
+
+    def evaluate(self, extents: Extents, *operands: Array) -> Array:
+        rows = np.stack([self.part.decode(each) for each in operands], -1)
+        return self.encode(rows.reshape(*rows.shape[:3], -1))
+
+
 @dataclass(frozen=True, eq=False)
 class PairsBySource:
     """The pairs of source `s` are `starts[s]` to `starts[s + 1]`, with their `targets` in rising order.
@@ -110,26 +133,20 @@ class PairsBySource:
 class EventProduct(Primitive):
     """A `SparseProduct` that goes through the pairs of the events alone, source after source.
 
-    Its operands are the weights, by source, and then lists whose units follow each other. If it `is_plastic`, the
-    weights are three operands, as those of `where`: a test for the first step, the stored weights, and the row's own.
+    Its operands are the weights, by source, and then a list. Plastic weights are three operands, as those of `where`:
+    a test for the first step, the stored weights, and the row's own.
     """
 
     pairs: PairsBySource
     listing: ListEvents
-    is_plastic: bool = False
-
-    @property
-    def first_list(self) -> int:
-        return 3 if self.is_plastic else 1
 
     def type(self, *operands: Type) -> Type:
-        lists = operands[self.first_list :]
-        require(len(lists) * self.listing.units == len(self.pairs.starts) - 1, "the lists do not fit")
-        return joined(*lists).sized(channels=self.pairs.shape[1])
+        require(self.listing.units == len(self.pairs.starts) - 1, "the list does not fit")
+        return operands[-1].sized(channels=self.pairs.shape[1])
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
-        weights = _weights_now(self.pairs, *operands[:3]) if self.is_plastic else operands[0]
-        x = np.concatenate([self.listing.decode(each) for each in operands[self.first_list :]], -1)
+        weights = _weights_now(self.pairs, *operands[:3]) if operands[2:] else operands[0]
+        x = self.listing.decode(operands[-1])
         terms = picked(x[..., self.pairs.sources] * weights, self.pairs.inverse.reshape(self.pairs.shape), 3)
         return np.asarray(terms.sum(3))
 
@@ -152,7 +169,8 @@ class EventUpdate(Encoding):
     Its operands are the weights before, as for an `EventProduct`; those of its leaves; and a list for each gate. Each
     of the `indexes` has a channel for each pair, and the first is that of the sources.
 
-    One more channel is 1 once the lines have run on every pair. Until then, a weight may lie outside their bounds.
+    A channel for each of `UPDATE_PARTS` follows, and is 1 once the lines have run on every pair. Until then, a
+    weight may lie outside their bounds.
     """
 
     pairs: PairsBySource
@@ -161,7 +179,7 @@ class EventUpdate(Encoding):
     indexes: tuple[Array, ...] = field(repr=False)
 
     def type(self, *operands: Type) -> Type:
-        require(operands[2].channels == self.pairs.count + 1, "the state does not fit")
+        require(operands[2].channels == self.pairs.count + UPDATE_PARTS, "the state does not fit")
         return operands[2]
 
     def evaluate(self, extents: Extents, *operands: Array) -> Array:
@@ -175,10 +193,10 @@ class EventUpdate(Encoding):
         is_fresh = (operands[0] != 0) | (operands[2][..., -1:] == 0)
         is_touched = is_fresh | np.any([values[gate] != 0 for gate in self.gates], 0)
         weights = np.where(is_touched, values[-1], values[0])
-        return np.concatenate([weights, np.ones_like(weights[..., :1])], -1)
+        return np.concatenate([weights, np.ones((*weights.shape[:-1], UPDATE_PARTS))], -1)
 
     def encode(self, values: Array) -> Array:
-        return picked(values, np.append(self.pairs.places, -1), values.ndim - 1)
+        return picked(values, np.append(self.pairs.places, [-1] * UPDATE_PARTS), values.ndim - 1)
 
     def decode(self, held: Array) -> Array:
         return picked(held, self.pairs.inverse, held.ndim - 1)

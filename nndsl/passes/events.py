@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from nndsl.passes.event_primitives import EventProduct, ListEvents, PairsBySource
+from nndsl.passes.event_primitives import UPDATE_PARTS, EventProduct, ListEvents, MergeEvents, PairsBySource
 from nndsl.passes.plasticity import PlasticWeight, as_carry, as_plastic_weight
 from nndsl.passes.spikes import spiking_tensors
 from nndsl.tensor.builder import Builder
@@ -34,23 +34,17 @@ def drive_by_events(program: Program) -> Program:
     users = users_of(program.tensors)
     results = {*(output.tensor for output in program.outputs.values()), *program.updates.values()}
     spiking = spiking_tensors(program)
-    products = {
-        x: _by_source(x.primitive.index.values, x.operands[0].type.size)
-        for x in program.tensors
-        if isinstance(x.primitive, SparseProduct) and x.operands[0] in spiking and _may_have_events(x)
-    }
+    sparse = (x for x in program.tensors if isinstance(x.primitive, SparseProduct))
+    products = {x for x in sparse if x.operands[0] in spiking and _may_have_events(x)}
     plastic = _plastic_weights(program, results)
     if not (products or plastic):
         return program
-    for x in filter(_is_read_out, program.tensors):
-        if x.operands[0] in spiking:
-            sources, targets = x.operands[1].type[2:]
-            products[x] = _by_source(np.arange(sources)[:, None].repeat(targets, 1), sources)
-    stacks = {x for x in program.tensors if isinstance(x.primitive, Stack) and products.keys() >= {*users[x]}}
+    products |= {x for x in filter(_is_read_out, program.tensors) if x.operands[0] in spiking}
+    stacks = {x for x in program.tensors if isinstance(x.primitive, Stack) and products >= {*users[x]}}
     delays = (x for x in program.tensors if isinstance(x.primitive, Delay) and x not in results)
     listed = {x for x in delays if all(y in stacks or y in products for y in users[x])}
     types = {x: ListEvents(x.type.size).type(x.type) for x in listed}
-    types |= {each.delay: each.delay.type.sized(channels=each.update.pairs.count + 1) for each in plastic}
+    types |= {each.delay: each.delay.type.sized(channels=each.update.pairs.count + UPDATE_PARTS) for each in plastic}
     owner = {x: each for each in plastic for x in (*each.replaced, each.carry.total)}
     build = Builder()
 
@@ -65,14 +59,18 @@ def drive_by_events(program: Program) -> Program:
         if x in products:
             source, weights = x.operands
             rows = source.operands if source in stacks else [source]
-            product = EventProduct(products[x], ListEvents(rows[0].type.size))
-            return build.apply(product, by_source(products[x], new[weights]), *lists(rows, new))
+            listing = ListEvents(rows[0].type.size)
+            events, *others = lists(rows, new)
+            if others:
+                events = build.apply(listing := MergeEvents(source.type.size, listing), events, *others)
+            pairs = _pairs_of(x, len(rows))
+            return build.apply(EventProduct(pairs, listing), by_source(pairs, new[weights]), events)
         if weight := owner.get(x):
             pairs = weight.update.pairs
             is_first, stored, own = (new[y] for y in weight.carry.weights.operands)
             before = is_first, by_source(pairs, stored), own
             if x is weight.carry.total:
-                product = EventProduct(pairs, ListEvents(weight.carry.source.type.size), is_plastic=True)
+                product = EventProduct(pairs, ListEvents(weight.carry.source.type.size))
                 return build.apply(product, *before, *lists([weight.carry.source], new))
             if x is weight.delay.operands[0]:
                 return build.apply(weight.update, *before, *(new[y] for y in weight.leaves), *lists(weight.gates, new))
@@ -116,6 +114,18 @@ def _plastic_weights(program: Program, results: set[Tensor]) -> list[PlasticWeig
         if fits and carry.source in spiking:
             found.append(as_plastic_weight(carry, _by_source(carry.index, source.size), users, spiking, results))
     return list(filter(None, found))
+
+
+def _pairs_of(product: Tensor, interleaved: int) -> PairsBySource:
+    """Those of a product, whose source is so many rows that `MergeEvents` will interleave."""
+    sources = product.operands[0].type.size
+    if isinstance(product.primitive, SparseProduct):
+        index = product.primitive.index.values
+    else:
+        index = np.arange(sources)[:, None].repeat(product.type.size, 1)
+    if interleaved > 1:
+        index = np.append(np.arange(sources, dtype=np.int32).reshape(-1, interleaved).T, np.int32(-1))[index]
+    return _by_source(index, sources)
 
 
 def _by_source(index: Array, sources: int) -> PairsBySource:

@@ -49,7 +49,6 @@ def cpu_passes(lanes: int, can_permute: bool, narrowing: Narrowing | None = None
     )  # whose products save more than Winograd's, which need float32
     return [
         partial(drive_by_events),
-        partial(expand_stacks),
         partial(sink_unpooling),
         partial(fold_norms),
         partial(share_keys),
@@ -78,7 +77,7 @@ CUDA_PASSES = [
     partial(legalize),
     partial(rematerialize, rows_take_turns=False),
 ]
-"""The others serve vector registers."""
+"""The CPU has a kernel for a `Stack`. Its other passes serve vector registers, or scalar loops over events."""
 
 
 def after_each(passes: Sequence[Pass], program: Program) -> Iterator[tuple[str, Program]]:

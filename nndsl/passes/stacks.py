@@ -1,4 +1,4 @@
-"""Writes each `Stack` as gathers and sums, which every back end has."""
+"""Writes each `Stack` as gathers and sums, for a back end that has no kernel for it."""
 
 from collections.abc import Mapping, Sequence
 

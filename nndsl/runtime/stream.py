@@ -22,6 +22,7 @@ from nndsl.tensor.program import Array, Extents
 
 BLOCK_SIZES = 1024
 """So many lengths of a call keep their fast path. An audio host may ask for any up to its buffer's."""
+NO_DATA = "no data"
 
 
 class Stream:
@@ -82,7 +83,7 @@ class Stream:
 
     def step(self, x: object = None) -> Any:
         """Takes and gives arrays of (batch, ...). It takes none if no input is on its clock."""
-        key = x.shape if type(x) is np.ndarray else cache_key(x)
+        key = x.shape if type(x) is np.ndarray else NO_DATA if x is None else cache_key(x)
         if (fast_path := self._fast_steps.get(key)) and self._layout is self._weights.layout:
             results = fast_path(x, None, self._scaling, self._clock)
             if results is not None:
@@ -101,6 +102,8 @@ class Stream:
     def run(self, x: object = None, *, steps: int | None = None) -> Any:
         """Takes and gives arrays of (batch, time, ...). With no input on its clock, it runs so many `steps`, or one."""
         key = None if steps is not None else x.shape if type(x) is np.ndarray else cache_key(x)
+        if x is None and type(steps) is int:
+            key = NO_DATA, steps
         fast_path, length = self._fast_runs.get(key) or (None, 0)
         if fast_path and self._layout is self._weights.layout:
             results = fast_path(x, None, self._scaling, self._clock)
@@ -124,7 +127,7 @@ class Stream:
         batch.arrays |= self._constants
         results = self._running().run(batch, at_step(self._seeds, self._clock), self._memory, self._clock)
         self._clock += batch.extents.steps
-        if key is not None and data:
+        if key is not None:
             memoized(self._fast_runs, key, lambda: (self._fast_path(batch.extents), batch.extents.steps), BLOCK_SIZES)
         batch.steps |= self._context.batch.steps if self._context.batch else {}
         return self._fetches.delivered(results, self._scaling, batch)

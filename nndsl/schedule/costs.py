@@ -7,7 +7,7 @@ shapes alone, so that results are the same on any number of threads.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nndsl.passes.event_primitives import Encoding, EventProduct, EventUpdate, ListEvents
+from nndsl.passes.event_primitives import Encoding, EventProduct, EventUpdate, ListEvents, MergeEvents
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import (
     Accumulated,
@@ -183,7 +183,9 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
         case EventProduct(pairs=pairs):
             return made + made / divide_up(tensor.type.channels, lanes) * pairs.count * ASSUMED_ACTIVITY * 2
         case EventUpdate():
-            return made * ASSUMED_ACTIVITY * lanes * 20
+            return made * ASSUMED_ACTIVITY * lanes * 6
+        case MergeEvents():
+            return len(tensor.operands) * extents.steps * extents.batch * 10
         case ListEvents():
             return last
         case Lookup():

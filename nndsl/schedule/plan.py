@@ -16,7 +16,7 @@ from nndsl.passes.quantization import Quantize
 from nndsl.tensor.bands import TimeBanded
 from nndsl.tensor.einsum import Einsum
 from nndsl.tensor.elementwise import Broadcast, Map
-from nndsl.tensor.movement import Delay, Take, Transpose, Unfold
+from nndsl.tensor.movement import Delay, Stack, Take, Transpose, Unfold
 from nndsl.tensor.printer import namer, show_tensor
 from nndsl.tensor.program import Primitive, Program, Tensor, Type
 from nndsl.tensor.views import View, view_of
@@ -40,7 +40,7 @@ def is_elementwise(tensor: Tensor) -> bool:
 
 def stands_alone(tensor: Tensor) -> bool:
     """Whether it is written straight to memory, in blocks of its own shape, and so can have no epilogue."""
-    return isinstance(tensor.primitive, Take | Transpose | TimeBanded | WinogradTransform | Quantize | Encoding)
+    return isinstance(tensor.primitive, Take | Stack | Transpose | TimeBanded | WinogradTransform | Quantize | Encoding)
 
 
 def needs_nest(tensor: Tensor) -> bool:

@@ -68,7 +68,7 @@ class Take(Primitive):
 
 @dataclass(frozen=True)
 class Stack(Primitive):
-    """Rows of one type, side by side. Back ends get it as `Take`s, from the pass `expand_stacks`."""
+    """Rows of one type, side by side."""
 
     def type(self, *operands: Type) -> Type:
         require(len(set(operands)) == 1 and operands[0].positions == 1, "only equal rows are stacked")

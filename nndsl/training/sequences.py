@@ -20,6 +20,7 @@ from nndsl.training.minibatch import EpochRunner
 VALUES_IN_A_PIECE = 2**26  # of all tensors together: a fraction of a second, so that Ctrl-C is soon heard
 SHORTEST_PIECE = 256  # in steps: each piece copies all the weights in and out
 LONGEST_PIECE = 4096  # past this, that copy no longer shows
+PIECE_OF_EVENTS = 2**14  # where a step touches few weights, that copy takes as long as two thousand steps
 
 
 def has_one_length(graph: Graph) -> bool:
@@ -80,6 +81,8 @@ class SequenceRunner(EpochRunner):
         if not (is_stepwise(self.shard.layout.graph) and (least := shortest_piece(program))):
             return None
         values = sum(x.type.size for x in program.tensors if x.type.time)
+        if self.compiled.executable.is_event_driven:
+            return max(least, PIECE_OF_EVENTS)
         return max(least, SHORTEST_PIECE, min(VALUES_IN_A_PIECE // values, LONGEST_PIECE))
 
     @staticmethod

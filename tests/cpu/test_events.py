@@ -156,7 +156,7 @@ def test_a_step_costs_by_the_units_and_the_synapses_that_fired():
         return (bounds_table()[ACCESSES, 0] - before) / 50
 
     silent = accesses(0.02, 0)
-    assert accesses(0.2, 0) == silent < 3 * 2000
+    assert accesses(0.2, 0) < 1.1 * silent < 2000
     assert 0.01 * 200_000 < accesses(0.2, 0.01) - silent < 10 * 0.01 * 200_000
 
 

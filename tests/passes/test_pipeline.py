@@ -94,7 +94,8 @@ def passes_that_change(original, passes=PASSES):
 @pytest.mark.parametrize(("name", "statements"), TRIGGERS)
 def test_a_pass_changes_the_program_but_not_its_results(name, statements):
     programs = programs_of(f"network N {{ {statements} }}")
-    assert name in set().union(*map(passes_that_change, programs))
+    passes = PASSES if any(each.func.__name__ == name for each in PASSES) else CUDA_PASSES
+    assert name in set().union(*(passes_that_change(program, passes) for program in programs))
 
 
 @pytest.mark.parametrize("statements", dict.fromkeys(statements for _, statements in TRIGGERS))

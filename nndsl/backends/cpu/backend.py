@@ -21,9 +21,10 @@ from nndsl.backends.cpu.store import CpuStore
 from nndsl.backends.cpu.target import host_target
 from nndsl.backends.forks import COMPILING
 from nndsl.memory import check_memory, collector_paused
-from nndsl.passes.event_primitives import Encoding
+from nndsl.passes.event_primitives import Encoding, has_events
 from nndsl.passes.primitives import RingCopy
 from nndsl.passes.quantization import Precision
+from nndsl.passes.rematerialization import has_axes
 from nndsl.passes.repacking import Repacked
 from nndsl.schedule.padding import steps_of_job
 from nndsl.schedule.plan import show_plan
@@ -115,6 +116,7 @@ class CpuExecutable:
                 store.refresh(copies)
 
         self._module = module
+        self.is_event_driven = has_events(program) and not has_axes(program)
         self._variables = {name: x for store in stores for name, x in store.linked(variables, program.updates).items()}
         self._prologue = Prologue(derive_and_repack, self._stores) if copies else derive
         self._changed = [store for store in stores if store.arrays.keys() & program.updates.keys()]

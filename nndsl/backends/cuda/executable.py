@@ -40,6 +40,8 @@ def _generated(program: Program, plan: Plan, variant: Variant) -> LaunchPlan:
 class CudaExecutable:
     """Compiles kernels for each class of sizes when its first call comes, and makes a job for each exact size."""
 
+    is_event_driven = False
+
     def __init__(
         self,
         resources: ModelResources,

@@ -184,6 +184,37 @@ def _from_c_library(name: str) -> Callable[[Value], Value]:
     return lambda x: x.each_lane(lambda lane: x.emitter.named(name, lane.type, lane))
 
 
+class Decision(Value):
+    """0, 1 or NaN, with the masks that it was made from, which a later `where` takes in place of comparing again.
+
+    LLVM does not see through these selects, and they would be a third of a spiking cell's instructions.
+    """
+
+    def __init__(self, is_true: Value, is_nan: Value | None = None) -> None:
+        value = is_true.where(1, 0)
+        super().__init__(value.emitter, (value if is_nan is None else is_nan.where(math.nan, value)).llvm)
+        self.is_true = is_true
+        self.is_nan = is_nan
+
+
+def _unordered(a: Value, b: Value) -> Value:
+    if isinstance(a, Decision) and a is b:
+        return Decision(a.is_true.like(0) if a.is_nan is None else a.is_nan)
+    return Decision(a.unordered(b))
+
+
+def _where(test: Value, a: Value, b: Value) -> Value:
+    if not isinstance(test, Decision):
+        return test.equals(0).where(b, a)
+    if test.is_nan is None and isinstance(b, Decision) and b.is_nan is None and isinstance(a, NotANumber):
+        return Decision(b.is_true, test.is_true)
+    return (test.is_true if test.is_nan is None else test.is_true | test.is_nan).where(a, b)
+
+
+class NotANumber(Value):
+    """The constant NaN."""
+
+
 EXACT: dict[str, Callable[..., Value]] = {
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
@@ -194,14 +225,14 @@ EXACT: dict[str, Callable[..., Value]] = {
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "relu": lambda x: x.at_least(0),
     "abs": lambda x: x.intrinsic("fabs"),
-    "spike": lambda x: x.unordered(x).where(x, (x > 0).where(1, 0)),
+    "spike": lambda x: Decision(x > 0, x.unordered(x)),
     "floor": lambda x: x.intrinsic("floor"),
     "stop_gradient": lambda x: x,
-    "less": lambda a, b: (a < b).where(1, 0),
-    "equal": lambda a, b: a.equals(b).where(1, 0),
-    "unordered": lambda a, b: a.unordered(b).where(1, 0),
+    "less": lambda a, b: Decision(a < b),
+    "equal": lambda a, b: Decision(a.equals(b)),
+    "unordered": _unordered,
     "hash": _hash,
-    "where": lambda test, a, b: test.equals(0).where(b, a),
+    "where": _where,
 }
 FLOAT32: dict[str, Callable[..., Value]] = {
     "exp": _exp,

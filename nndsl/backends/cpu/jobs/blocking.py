@@ -5,16 +5,16 @@ from typing import Literal, NamedTuple
 from nndsl.backends.cpu.kernels.attention import STRANDS
 from nndsl.backends.cpu.kernels.copies import TAKE_PARTS
 from nndsl.backends.cpu.target import Target
-from nndsl.passes.event_primitives import EventUpdate, ListEvents
+from nndsl.passes.event_primitives import SEGMENT_UNITS, UPDATE_PARTS, EventUpdate, ListEvents
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.primitives import Batched, BlockDiagonal, Concatenate, WinogradTransform
 from nndsl.passes.quantization import Quantize
 from nndsl.schedule.costs import L1_ELEMENTS, transposes_source
-from nndsl.schedule.event_scans import BAND_UNITS, band_count
+from nndsl.schedule.event_scans import band_units
 from nndsl.schedule.nests import nest_of, reused_size
 from nndsl.schedule.plan import Stage, Step, operation
 from nndsl.tensor.bands import FlashAttention, Recall
-from nndsl.tensor.movement import Take, Transpose
+from nndsl.tensor.movement import Stack, Take, Transpose
 from nndsl.tensor.program import Extents
 
 AxisName = Literal["time", "batch", "position", "layer", "tile"]
@@ -79,14 +79,18 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
         parts = 1 if isinstance(first, Concatenate) else TAKE_PARTS  # the operands of a `Concatenate` must take turns
         return Blocking(outer, row, sizes[outer], sizes[row], parts, sizes[row], parts)
     rows = sizes[row]
-    if isinstance(first, ListEvents):
-        return Blocking(outer, row, sizes[outer], rows, first.segments, rows, 1)
-    if bands := band_count(stage):
-        band = divide_up(columns, bands)
-        return Blocking(
-            outer, row, sizes[outer], rows, columns, min(rows, max(1, BAND_UNITS // target.lanes // band)), band
-        )
-    if isinstance(first, Quantize | EventUpdate):
+    if isinstance(first, ListEvents):  # its columns are those of what it lists
+        segment = first.segment_units // target.lanes
+        return Blocking(outer, row, sizes[outer], rows, divide_up(first.units, target.lanes), rows, segment)
+    if isinstance(first, Stack):  # its columns are its operands
+        count = len(stage.tensors[0].operands)
+        return Blocking(outer, row, sizes[outer], rows, count, rows, count)
+    if isinstance(first, EventUpdate):
+        return Blocking(outer, row, sizes[outer], rows, UPDATE_PARTS, rows, UPDATE_PARTS)
+    if band := band_units(stage):
+        block_rows = min(rows, max(1, SEGMENT_UNITS // 2 // band))
+        return Blocking(outer, row, sizes[outer], rows, columns, block_rows, min(columns, band // target.lanes))
+    if isinstance(first, Quantize):
         return Blocking(outer, row, sizes[outer], rows, 1, min(rows, BLOCK_ROWS), 1)
     if stage.nest:
         block_rows = min(rows, BLOCK_ROWS, max(1, L1_ELEMENTS // max(1, reused_size(nest_of(stage)[0]))))

@@ -78,12 +78,17 @@ def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:
     match selected.kernel.name:
         case "epilogue" | "gemv":
             return [_epilogue(site, selected)]
-        case "list_events" | "event_product" | "event_update":
+        case "list_events" | "merge_events" | "event_product" | "event_update":
             return [event_arguments(site, selected)]
         case "nest":
             return [_nest(site, selected)]
         case "take":
             return [_take(site, tensor, operand) for operand in range(len(tensor.operands))]
+        case "stack":
+            width = tensor.operands[0].type.channels
+            sources = [site.access(view_of(x))._replace(column_stride=0) for x in tensor.operands]
+            target = site.access(View(tensor))._replace(column_stride=width * site.target.item_bytes)
+            return [copies.StackArguments(sources, target, width)]
         case "transpose":
             return [copies.TransposeArguments(site.matrix(view_of(tensor.operands[0]).base), site.access(View(tensor)))]
         case "quantize":

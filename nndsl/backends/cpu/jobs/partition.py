@@ -14,12 +14,11 @@ from typing import NamedTuple
 from nndsl.backends.cpu.jobs.blocking import ROWS_FOR_A_TILE, blocking_of, direction_of
 from nndsl.backends.cpu.kernels.runner import NO_BOUND
 from nndsl.backends.cpu.target import Target
-from nndsl.passes.event_primitives import has_events
+from nndsl.passes.event_primitives import ListEvents, has_events
 from nndsl.passes.layout import divide_up, round_up
 from nndsl.passes.quantization import DENSE_PRODUCTS, Quantize
 from nndsl.schedule.costs import Chunks, cycles, transposes_rows
-from nndsl.schedule.event_scans import band_count
-from nndsl.schedule.fusion import grouped
+from nndsl.schedule.event_scans import band_units
 from nndsl.schedule.plan import Plan, Stage, Step, is_computed
 from nndsl.tensor.bands import FlashAttention
 from nndsl.tensor.program import Extents
@@ -88,7 +87,7 @@ class Partitioner:
                 return [[TaskGroup((step,), rows, chunk, (*EVERYTHING[:-2], *each)) for each in ends]]
             parts = [Step((stage,), direction_of(step)) for stage in step.stages]
             tasks = [[TaskGroup((part,), rows, chunk, bounds) for bounds in self._pieces(part, rows)] for part in parts]
-            return _by_level(tasks) if has_events(self.plan.program) else tasks
+            return _by_level(_with_lists(tasks)) if has_events(self.plan.program) else tasks
 
         phases = {step: shared_out(step) for step in steps}
         for is_large, alike in itertools.groupby(steps, lambda step: max(map(len, phases[step])) > 1):
@@ -133,7 +132,7 @@ class Partitioner:
             narrowest = 1  # a head
             if step.stages[0].tensors[2:]:
                 lowest = blocking.rows  # all its rows add to the gradient of the queries
-        if band_count(step.stages[0]):
+        if band_units(step.stages[0]) or isinstance(step.stages[0].tensors[0].primitive, ListEvents):
             narrowest = blocking.block_columns
         has_one_axis = blocking.outer == 1 and blocking.rows <= lowest and not step.direction
         axes = {"columns": (blocking.columns, narrowest), "outer": (blocking.outer, 1), "rows": (blocking.rows, lowest)}
@@ -175,20 +174,44 @@ def _interleaved(stages: Iterable[list[TaskGroup]]) -> list[TaskGroup]:
     return [group for _, group in sorted(placed, key=lambda entry: entry[0])]
 
 
+def _with_lists(stages: list[list[TaskGroup]]) -> list[list[TaskGroup]]:
+    """Each thread goes on to list the events of its own bands, which saves a barrier, and keeps them in its cache."""
+    chains: dict[Stage, list[TaskGroup]] = {}
+    for tasks in stages:
+        stage = tasks[0].steps[0].stages[0]
+        listing = stage.tensors[0].primitive
+        maker = next(
+            (x for x in chains if type(listing) is ListEvents and stage.tensors[0].operands[0] in x.stored), None
+        )
+        if (
+            maker
+            and isinstance(listing, ListEvents)
+            and (band := band_units(maker))
+            and not band % listing.segment_units
+        ):
+            chains[maker] = [task._replace(steps=task.steps + tasks[0].steps) for task in chains[maker]]
+        else:
+            chains[stage] = tasks
+    return list(chains.values())
+
+
 def _by_level(stages: list[list[TaskGroup]]) -> list[list[TaskGroup]]:
     """Independent stages of a step, such as those of several populations, share a phase, which saves barriers.
 
     A stage waits for one whose results it reads, and for one that reads a past which it may overwrite. Where none of a
     level is worth sharing out, they make one task.
     """
-    levels: dict[Stage, int] = {}
-    for stage in (tasks[0].steps[0].stages[0] for tasks in stages):
-        reads = {view.base for view in stage.reads if not view.delay}
-        before = (x for x in levels if reads & {*x.stored} or any(view.base in stage.stored for view in x.reads))
-        levels[stage] = max((levels[x] + 1 for x in before), default=0)
+    stored = [{x for step in tasks[0].steps for x in step.stages[0].stored} for tasks in stages]
+    reads = [[view for step in tasks[0].steps for view in step.stages[0].reads] for tasks in stages]
+    levels: list[int] = []
+    for later, views in enumerate(reads):
+        needs = {view.base for view in views if not view.delay}
+        before = (n for n in range(later) if needs & stored[n] or any(x.base in stored[later] for x in reads[n]))
+        levels.append(max((levels[n] + 1 for n in before), default=0))
     phases = []
-    for _, alike in sorted(grouped(stages, lambda tasks: levels[tasks[0].steps[0].stages[0]]).items()):
-        as_one = alike[0][0]._replace(steps=tuple(tasks[0].steps[0] for tasks in alike), bounds=EVERYTHING)
+    for level in range(max(levels) + 1):
+        alike = [tasks for tasks, own in zip(stages, levels, strict=True) if own == level]
+        as_one = alike[0][0]._replace(steps=tuple(x for tasks in alike for x in tasks[0].steps), bounds=EVERYTHING)
         phases.append(_interleaved(alike) if max(map(len, alike)) > 1 else [as_one])
     return phases
 

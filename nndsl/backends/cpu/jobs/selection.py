@@ -10,7 +10,7 @@ from nndsl.passes import event_primitives, primitives, quantization
 from nndsl.passes.layout import divide_up
 from nndsl.passes.split_loops import SUMS_IN_FLIGHT
 from nndsl.schedule.epilogues import grouped_sums
-from nndsl.schedule.event_scans import band_count
+from nndsl.schedule.event_scans import band_units
 from nndsl.schedule.nests import nest_of
 from nndsl.schedule.plan import Stage, operation, stands_alone
 from nndsl.schedule.zero_skipping import source_of_zeros
@@ -36,6 +36,8 @@ KERNELS: dict[type, tuple[Any, ...]] = {
     primitives.PermutedSparseProduct: ("sparse_product", True),
     primitives.PermutedSparseOuter: ("sparse_outer", True),
     event_primitives.ListEvents: ("list_events",),
+    event_primitives.MergeEvents: ("merge_events",),
+    movement.Stack: ("stack",),
     movement.Transpose: ("transpose",),
     movement.Fold: ("stencil", "fold", 0),
     stencils.LinearStencil: ("stencil", "blend"),
@@ -103,8 +105,8 @@ def _kernel_of(stage: Stage, tensor: Tensor, in_scan: bool, target: Target) -> t
             return "lookup", precision
         case quantization.Quantize(format=format_):
             return "quantize", format_
-        case event_primitives.EventProduct(is_plastic=is_plastic):
-            return "event_product", is_plastic
+        case event_primitives.EventProduct():
+            return "event_product", len(tensor.operands) > 2
         case event_primitives.EventUpdate(lines=lines, gates=gates):
             return "event_update", tuple(map(tuple, lines)), gates
         case movement.Take():
@@ -129,7 +131,7 @@ def _epilogue(stage: Stage, target: Target) -> SelectedKernel:
     """Row by row, it makes the sums too: in strips that are just wide enough to hide the latency of an FMA."""
     lines, along_rows, operands = epilogue_code(stage)
     if not stage.row_by_row:
-        return SelectedKernel(Kernel("epilogue", target, (lines, along_rows, bool(band_count(stage)))), operands)
+        return SelectedKernel(Kernel("epilogue", target, (lines, along_rows, bool(band_units(stage)))), operands)
     groups = grouped_sums(stage)
     products = tuple((len(x), x[0].operands[0].type.channels, partial_sum_depth(x[0])) for x in groups)
     ports, depth, block = max(products, key=lambda product: product[1])

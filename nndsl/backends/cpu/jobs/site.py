@@ -17,7 +17,7 @@ from nndsl.backends.cpu.target import Target
 from nndsl.passes.layout import Layout, layout_of
 from nndsl.passes.primitives import Batched, CopyOut, StoreOut, Update
 from nndsl.schedule.costs import Chunks
-from nndsl.schedule.event_scans import band_count
+from nndsl.schedule.event_scans import band_units
 from nndsl.schedule.memory import MemoryPlan
 from nndsl.schedule.plan import Stage, operation
 from nndsl.tensor.builder import scalar_value
@@ -139,7 +139,7 @@ class CallSite:
         self.target = self.locations.template.target
         self.once = self.locations.template.once
         self.sum_bytes = self.target.sum_bytes
-        if band_count(self.stage):  # a line apart, against set conflicts
+        if band_units(self.stage):  # a line apart, against set conflicts
             self.sum_bytes = (
                 self.blocking.block_rows * self.blocking.block_columns * self.target.vector_bytes + CACHE_LINE
             )

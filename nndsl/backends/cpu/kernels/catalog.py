@@ -35,9 +35,9 @@ EMITTERS: dict[str, Callable[..., Value | None]] = {
         (gemm.gemm, gemm.zero_skipping_gemm, sparse.sparse_product, sparse.sparse_outer),
         (epilogue.epilogue, epilogue.gemv, nest.nest),
         (reductions.total, reductions.across_channels, reductions.lookup, reductions.scatter_add),
-        (events.list_events, events.event_product, events.event_update),
+        (events.list_events, events.merge_events, events.event_product, events.event_update),
         (attention.flash_attention, attention.recall),
-        (stencil.stencil, winograd.winograd_transform, copies.take, copies.transpose, quantize.quantize),
+        (stencil.stencil, winograd.winograd_transform, copies.take, copies.stack, copies.transpose, quantize.quantize),
         (runner.run_job, runner.run_job_from_python, runner.run_task, runner.serve),
     )
     for emitter in family

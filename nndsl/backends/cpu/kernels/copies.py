@@ -72,6 +72,12 @@ class TakeArguments(NamedTuple):
     prefetched_bytes: Word = 0  # shuffled examples lie far apart, so their first bytes are prefetched
 
 
+class StackArguments(NamedTuple):
+    sources: Pointer  # an `Access` for each column of the stage
+    target: Access
+    width: Word
+
+
 class TransposeArguments(NamedTuple):
     source: Access
     target: Access
@@ -153,6 +159,16 @@ def take(emit: BlockEmitter[TakeArguments]) -> None:
 
 def _fields(table: Value, number: Value, count: int) -> list[Value]:
     return [table.load_index(number * count + field) for field in range(count)]
+
+
+def stack(emit: BlockEmitter[StackArguments]) -> None:
+    width = emit.args.width
+    item = emit.item_bytes
+    with emit.each_vector() as (row, column):
+        source = emit.grid(emit.args.sources.record(Access, emit.block.first_column + column)).at(row)
+        target = emit.grid(emit.args.target).at(row, column)
+        with emit.range(width, step=emit.lanes) as place:
+            (target + place * item).store_first(width - place, source.load(emit.vector, place * item))
 
 
 def transpose(emit: BlockEmitter[TransposeArguments]) -> None:

@@ -4,6 +4,7 @@
 cell compiles one small kernel in place of twenty. `gemv` makes a single row's sums too, and keeps them in registers.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
@@ -62,8 +63,8 @@ def epilogue_code(stage: Stage) -> tuple[tuple[Line, ...], bool, list[Tensor]]:
     along_rows = not _is_matrix(stage.type) and stage.type.channels > NARROW
 
     def kind_of(tensor: Tensor) -> str:
-        if scalar_value(tensor) is not None:
-            return "number"
+        if (number := scalar_value(tensor)) is not None:
+            return "nan" if math.isnan(number) else "number"
         if tensor.type.channels == 1:
             return "scalar"
         is_beside = not _is_matrix(tensor.type) if along_rows else _is_matrix(stage.type) and _is_matrix(tensor.type)
@@ -85,11 +86,15 @@ class Epilogue:
         self._along_rows = along_rows
         self._grids: dict[int, Grid] = {}
         self._numbers: dict[int, Value] = {}
+        self._chosen: dict[int, Value] = {}
         self._channels_left: dict[int, Value] = {}
-        with_operands = (number for number, line in enumerate(lines) if line[0] in ("number", *LOADS, *STORES))
+        with_operands = (number for number, line in enumerate(lines) if line[0] in ("number", "nan", *LOADS, *STORES))
         for place, number in enumerate(with_operands):
             kind, *details = lines[number]
             access, channels, constant = emit.args.operands.record(EpilogueOperand, place)
+            if kind == "nan":
+                self._numbers[number] = functions.NotANumber(emit, emit.real_vector(math.nan).llvm)
+                continue
             if kind == "number":
                 self._numbers[number] = constant.to(emit.real).splat()
                 continue
@@ -99,6 +104,19 @@ class Epilogue:
             self._grids[number] = emit.grid(access)
             if kind == "store_out":
                 self._channels_left[number] = channels - emit.block.first_column * emit.lanes
+
+    def begin_row(self, row: Value) -> None:
+        """Hoists what a row's loop would work out again, since LLVM must assume that the stores may change it.
+
+        A choice between two rows, such as a state and its start, selects an address, so that only one is loaded.
+        """
+        real = self._emit.real
+        for number, (kind, *details) in enumerate(self._lines):
+            if kind == "scalar":
+                self._numbers[number] = self._grids[number].at(row).load(real).splat()
+            elif kind == "where" and [self._lines[x][0] for x in details] == ["scalar", "contiguous", "contiguous"]:
+                test, first, second = (self._grids[x].at(row) for x in details)
+                self._chosen[number] = test.load(real).equals(0).where(second, first)
 
     def evaluate(self, row: Value | int, columns: Sequence[Value], sum_at: Callable[[int, int], Value]) -> None:
         """The columns advance together, line by line. `sum_at` takes the number of a sum, and of one of the columns."""
@@ -114,7 +132,7 @@ class Epilogue:
         grids = self._grids
         kind, *details = self._lines[number]
         match kind:
-            case "number":
+            case _ if number in self._numbers:
                 values[number] = self._numbers[number]
             case "vector" | "contiguous":
                 values[number] = grids[number].at(row, column).load(emit.vector)
@@ -129,6 +147,8 @@ class Epilogue:
             case "store_out":
                 left_over = self._channels_left[number] - column * emit.lanes
                 grids[number].at(row, column).store_first(left_over, values[details[0]])
+            case "where" if number in self._chosen:
+                values[number] = self._chosen[number].load(emit.vector, column * emit.vector_bytes)
             case "add" if all(self._is_product(term, values) for term in details):
                 # Left to choose which product to fuse, LLVM chooses differently for a lone row than for a block.
                 left, right = (values[factor] for factor in self._lines[details[0]][1:])
@@ -147,9 +167,12 @@ def epilogue(emit: EpilogueEmitter, lines: tuple[Line, ...], along_rows: bool, h
     scratch = emit.scratch()
     stride = emit.args.sum_bytes if has_bands else emit.target.sum_bytes
     outer, inner = (emit.block.rows, emit.block.columns) if along_rows else (emit.block.columns, emit.block.rows)
-    with emit.range(outer) as first, emit.range(inner) as second:
-        row, column = (first, second) if along_rows else (second, first)
-        code.evaluate(row, [column], lambda number, _: scratch.at(row, column).load(emit.vector, stride * number))
+    with emit.range(outer) as first:
+        if along_rows:
+            code.begin_row(first)
+        with emit.range(inner) as second:
+            row, column = (first, second) if along_rows else (second, first)
+            code.evaluate(row, [column], lambda number, _: scratch.at(row, column).load(emit.vector, stride * number))
 
 
 def _is_matrix(type_: Type) -> bool:

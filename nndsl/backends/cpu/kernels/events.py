@@ -4,8 +4,10 @@ Threads share a product by *bands* of its targets, and each target adds its term
 there are no atomics, and neither the bands nor the threads change a bit.
 """
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -17,12 +19,11 @@ from nndsl.backends.cpu.codegen.emitter import BIT, INDEX, WORD, Emitter, Local,
 from nndsl.backends.cpu.codegen.records import CACHE_LINE, INDEX_BYTES, Pointer, Region, Slice, Word, index_table
 from nndsl.backends.cpu.target import Target
 from nndsl.memory import check_table
-from nndsl.passes.event_primitives import EventUpdate, Leaf, ListEvents, PairsBySource, UpdateLine
+from nndsl.passes.event_primitives import UPDATE_PARTS, EventUpdate, Leaf, ListEvents, PairsBySource, UpdateLine
 
 VECTORS_IN_A_TEST = 4
 """A scan for events branches once for so many vectors, whose lanes then fill a word."""
-PREFETCHED_LINES = 2
-"""Of an event's targets and of its weights. Past them, the hardware prefetcher has taken over."""
+QUEUED_VECTORS = 32
 UNROLLED_PAIRS = 4
 
 
@@ -47,9 +48,15 @@ class ListArguments(NamedTuple):
     form: ListForm
 
 
+class MergeArguments(NamedTuple):
+    lists: Slice  # of `Access`es
+    form: ListForm
+    target: Access
+
+
 class ProductArguments(NamedTuple):
     weights: PairWeights
-    lists: Slice  # of `Access`es
+    events: Access
     form: ListForm
     destination: Destination
     starts: Pointer  # of the pairs of each source in each band
@@ -89,7 +96,7 @@ def band_tables(pairs: PairsBySource, bands: int, band_columns: int, target: Tar
     size = (len(pairs.starts) - 1) * bands
     check_table(size)
     counts = np.bincount(pairs.sources * bands + pairs.targets // (band_columns * target.lanes), minlength=size)
-    return index_table(np.append(0, np.cumsum(counts))), index_table(pairs.targets)
+    return index_table(np.append(0, np.cumsum(counts))), index_table(np.pad(pairs.targets, (0, target.lanes)))
 
 
 def gate_tables(
@@ -111,12 +118,28 @@ def gate_tables(
     return index_table(by_channel.indptr), padded(order) if through else None, others
 
 
+def _quotient(dividend: Value, divisor: Value) -> Value:
+    """In 32 bits, which every target divides with no library."""
+    return dividend.new(dividend.emitter.builder.udiv(dividend.to(INDEX).llvm, divisor.to(INDEX).llvm)).to(WORD)
+
+
+@contextmanager
+def _each_lane(mask: Value) -> Iterator[Value]:
+    """Loops over the lanes that are set, by counting trailing zeros."""
+    emit = mask.emitter
+    bits = Local(mask.bits_as(ir.IntType(mask.type.count)))
+    with emit.while_(lambda: ~bits.value.equals(0)):
+        lane = emit.named(f"llvm.cttz.i{mask.type.count}", bits.value.type, bits.value, emit.constant(True, BIT))
+        bits.value &= bits.value - 1
+        yield lane.to(WORD)
+
+
 def list_events(emit: BlockEmitter[ListArguments]) -> None:
-    """A column of the block is a segment. NaN is an event."""
+    """A block is one segment. NaN is an event."""
     form = emit.args.form
     item = emit.item_bytes
-    with emit.range(emit.block.rows) as row, emit.range(emit.block.columns) as column:
-        segment = emit.block.first_column + column
+    segment = _quotient(emit.block.first_column * emit.lanes, form.segment_units)
+    with emit.range(emit.block.rows) as row:
         source, target = (emit.grid(access).at(row) for access in (emit.args.source, emit.args.target))
         target += segment * form.pitch
         first = segment * form.segment_units
@@ -125,13 +148,9 @@ def list_events(emit: BlockEmitter[ListArguments]) -> None:
 
         def scan(vector: Value, vectors: int) -> None:
             start = first + vector * emit.lanes
-            lanes = vectors * emit.lanes
-            values = source.load(ir.VectorType(emit.real, lanes), start * item)
-            bits = Local((~values.equals(0)).bits_as(ir.IntType(lanes)))
-            with emit.while_(lambda: ~bits.value.equals(0)):
-                lane = emit.named(f"llvm.cttz.i{lanes}", bits.value.type, bits.value, emit.constant(True, BIT))
-                unit = start + lane.to(WORD)
-                bits.value &= bits.value - 1
+            values = source.load(ir.VectorType(emit.real, vectors * emit.lanes), start * item)
+            with _each_lane(~values.equals(0)) as lane:
+                unit = start + lane
                 with emit.when(unit < end):
                     target.store(unit.to(INDEX).to(emit.real), (2 * count.value + 1) * item)
                     target.store(source.load(emit.real, unit * item), (2 * count.value + 2) * item)
@@ -142,10 +161,10 @@ def list_events(emit: BlockEmitter[ListArguments]) -> None:
 
 
 @contextmanager
-def _each_event(emit: Emitter, events: Value, form: ListForm) -> Iterator[tuple[Value, Value]]:
-    """Loops over the unit and the value of each."""
+def _each_event(emit: Emitter, events: Value, form: ListForm, *segments: Value) -> Iterator[tuple[Value, Value]]:
+    """Loops over the unit and the value of each, in all of the list or from one of its `segments` up to another."""
     item = emit.item_bytes
-    with emit.range(form.segments) as segment:
+    with emit.range(*segments or [form.segments]) as segment:
         start = events + segment * form.pitch
         with emit.range(start.load(emit.real).to(INDEX).to(WORD)) as number:
             unit, value = (start.load(emit.real, (2 * number + field) * item) for field in (1, 2))
@@ -158,48 +177,86 @@ def _weights_now(emit: BlockEmitter[ProductArguments] | BlockEmitter[UpdateArgum
 
 
 def event_product(emit: BlockEmitter[ProductArguments], is_plastic: bool) -> None:
-    """A block is one band. A first loop over the events only prefetches, so that their cache misses overlap."""
+    """A block is one band. Runs of pairs go to a queue by whole vectors, and one flat loop then scatters the queue.
+
+    So a short run costs no mispredicted branch, and the cache misses of many runs overlap.
+    """
     args = emit.args
     item = emit.item_bytes
-    first_column, width = (x.to(INDEX) for x in (emit.block.first_column, args.band_columns))
-    band = first_column.new(emit.builder.udiv(first_column.llvm, width.llvm)).to(WORD)
+    band = _quotient(emit.block.first_column, args.band_columns)
+    room = QUEUED_VECTORS * emit.lanes
+    places, terms = (emit.stack((room + emit.lanes) * size) for size in (INDEX_BYTES, item))
+    queued = Local(emit.constant(0))
+    before = (emit.block.first_column * emit.lanes).to(INDEX).splat()
 
-    @contextmanager
-    def each_run(row: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """The first and the end of an event's pairs in this band, and its value."""
-        with emit.range(args.lists.length) as number:
-            events = emit.grid(args.lists.start.record(Access, number)).at(row)
-            with _each_event(emit, events, args.form) as (unit, value):
-                place = (number * args.form.units + unit) * args.bands + band
-                yield args.starts.load_index(place), args.starts.load_index(place + 1), value
+    def add(first: Value, count: int) -> None:
+        for number in (first + more for more in range(count)):
+            offset = places.load_index(number) * item
+            corner.store(corner.load(emit.real, offset) + terms.load(emit.real, number * item), offset)
+
+    def scatter() -> None:
+        emit.unrolled(queued.value, UNROLLED_PAIRS, add)
+        queued.value = emit.constant(0)
 
     with emit.range(emit.block.rows) as row:
         weights = _weights_now(emit, row) if is_plastic else emit.grid(args.weights.stored).at(row)
-        with each_run(row) as (first, _, _):
-            for line in range(PREFETCHED_LINES):
-                args.targets.prefetch(first * INDEX_BYTES + line * CACHE_LINE)
-                weights.prefetch(first * item + line * CACHE_LINE)
         corner = emit.result.at(row)
         with emit.range(emit.block.columns) as column:
             corner.store(emit.real_vector(0), column * emit.vector_bytes)
-        before = emit.block.first_column * emit.lanes
-        with each_run(row) as (first, end, value):
+        with _each_event(emit, emit.grid(args.events).at(row), args.form) as (unit, value):
+            run = unit * args.bands + band
+            first, end = (args.starts.load_index(run + side) for side in (0, 1))
+            # What follows is the same source's, for its next band or its next delay.
+            args.starts.prefetch(run * INDEX_BYTES + CACHE_LINE)
+            args.targets.prefetch(first * INDEX_BYTES + 2 * CACHE_LINE)
+            weights.prefetch(first * item + 2 * CACHE_LINE)
+            with emit.range(first, end.at_least(first + 1), emit.lanes) as pair:
+                places.store(args.targets.load(emit.indexes, pair * INDEX_BYTES) - before, queued.value * INDEX_BYTES)
+                terms.store(weights.load(emit.vector, pair * item) * value.splat(), queued.value * item)
+                queued.value += (end - pair).at_most(emit.lanes)
+                with emit.when(queued.value > room):
+                    scatter()
+        scatter()
 
-            def add(done: Value, count: int) -> None:
-                for pair in (first + done + more for more in range(count)):
-                    total = corner + (args.targets.load_index(pair) - before) * item
-                    total.store(value.fma(weights.load(emit.real, pair * item), total.load(emit.real)))
 
-            emit.unrolled(end - first, UNROLLED_PAIRS, add)
+def merge_events(emit: BlockEmitter[MergeArguments]) -> None:
+    """Copies by whole vectors, so that a short list costs no mispredicted branch. Units are in the even lanes."""
+    args = emit.args
+    item = emit.item_bytes
+    is_unit = (emit.lane_numbers() & 1).equals(0)
+    scale = is_unit.where(args.lists.length.to(INDEX).to(emit.real).splat(), 1)
+    with emit.range(emit.block.rows) as row:
+        target = emit.grid(args.target).at(row)
+        written = Local(emit.constant(0))
+        with emit.range(args.lists.length) as number, emit.range(args.form.segments) as segment:
+            source = emit.grid(args.lists.start.record(Access, number)).at(row) + segment * args.form.pitch
+            size = 2 * source.load(emit.real).to(INDEX).to(WORD)
+            shift = is_unit.where(number.to(INDEX).to(emit.real).splat(), 0)
+            with emit.range(0, size.at_least(1), emit.lanes) as place:
+                events = source.load(emit.vector, (1 + place) * item)
+                target.store(events.fma(scale, shift), (1 + written.value + place) * item)
+            written.value += size
+        target.store((written.value >> 1).to(INDEX).to(emit.real))
+
+
+def _gathered(row: Value, table: Value, first: Value) -> Value:
+    """A vector of values, by scalar loads: AMD's gather instruction takes several times as long, and hides no miss."""
+    emit = row.emitter
+    lanes = iter(range(emit.lanes))
+    return emit.real_vector(0).each_lane(
+        lambda _: row.load(emit.real, table.load_index(first + next(lanes)) * emit.item_bytes)
+    )
 
 
 def event_update(emit: BlockEmitter[UpdateArguments], lines: tuple[UpdateLine, ...], gates: tuple[int, ...]) -> None:
     """Runs the lines on the pairs of each gate's events, a vector at a time, but for those that an earlier gate had.
 
-    Unless the weights are in place and settled, it first copies them, and takes every unit of the first gate.
+    So each pair is written once, and threads can share the events: a column of the block is one of `UPDATE_PARTS`.
+    Unless the weights are in place and settled, the first part copies them, and takes every unit of the first gate.
     """
     args = emit.args
     item = emit.item_bytes
+    parts = emit.block.first_column, emit.block.first_column + emit.block.columns
     spilled = emit.stack(emit.vector_bytes)
     leaves = {number: Leaf(*line) for number, line in enumerate(lines, 1) if isinstance(line[0], int)}
 
@@ -207,13 +264,7 @@ def event_update(emit: BlockEmitter[UpdateArguments], lines: tuple[UpdateLine, .
         own_index = leaves[gates[gate]].through
         first, end = (tables.starts.load_index(unit + side) for side in (0, 1))
         with emit.range(first, end, emit.lanes) as pair:
-
-            def index_in(table: Value) -> Value:
-                return emit.first_lanes(end - pair).where(table.load(emit.indexes, pair * INDEX_BYTES), -1)
-
-            last = (
-                result.gather(index_in(tables.places)) if own_index else (result + pair * item).load_first(end - pair)
-            )
+            last = _gathered(result, tables.places, pair) if own_index else result.load(emit.vector, pair * item)
             values = [last]
             for number, line in enumerate(lines, 1):
                 if (leaf := leaves.get(number)) is None:
@@ -222,29 +273,43 @@ def event_update(emit: BlockEmitter[UpdateArguments], lines: tuple[UpdateLine, .
                 elif leaf.through is None or leaf.through == own_index:
                     values.append(operands[number].load(emit.real, 0 if leaf.through is None else unit * item).splat())
                 else:
-                    values.append(operands[number].gather(index_in(tables.indexes.record(IndexTable, leaf.through)[0])))
-            new = values[-1]
-            for earlier in gates[:gate]:
-                new = values[earlier].equals(0).where(new, last)
+                    (channels,) = tables.indexes.record(IndexTable, leaf.through)
+                    values.append(_gathered(operands[number], channels, pair))
+            is_mine = reduce(operator.and_, (values[x].equals(0) for x in gates[:gate]), emit.first_lanes(end - pair))
             if own_index:
-                spilled.store(new)
-                with emit.range((end - pair).at_most(emit.lanes)) as lane:
+                spilled.store(values[-1])
+                with _each_lane(is_mine) as lane:
                     result.store(spilled.load(emit.real, lane * item), tables.places.load_index(pair + lane) * item)
             else:
-                (result + pair * item).store_first(end - pair, new)
+                (result + pair * item).store_where(is_mine, values[-1])
+
+    def prefetch(gate: int, tables: GateTables, unit: Value) -> None:
+        own_index = leaves[gates[gate]].through
+        others = {leaf.through for leaf in leaves.values() if leaf.through is not None} - {own_index}
+        read = [tables.indexes.record(IndexTable, number).channels for number in sorted(others)]
+        first, end = (tables.starts.load_index(unit + side) for side in (0, 1))
+        with emit.range(first * INDEX_BYTES, end * INDEX_BYTES + CACHE_LINE, CACHE_LINE) as offset:
+            for table in (*read, tables.places) if own_index else read:
+                table.prefetch(offset)
 
     def all_pairs() -> None:
-        with emit.range(args.count, step=emit.lanes) as pair:
-            result.store(before.load(emit.vector, pair * item), pair * item)
-        tables = args.gates.record(GateTables)
-        with emit.range(tables.form.units) as unit:
-            update(0, tables, unit)
-        result.store(emit.constant(1, emit.real), args.count * item)
+        with emit.when(parts[0].equals(0)):
+            with emit.range(args.count, step=emit.lanes) as pair:
+                (result + pair * item).store_first(args.count - pair, before.load(emit.vector, pair * item))
+            tables = args.gates.record(GateTables)
+            with emit.range(tables.form.units) as unit:
+                update(0, tables, unit)
+        with emit.range(*parts) as part:
+            result.store(emit.constant(1, emit.real), (args.count + part) * item)
 
     def at_events() -> None:
         for gate in range(len(gates)):
             tables = args.gates.record(GateTables, gate)
-            with _each_event(emit, emit.grid(tables.events).at(row), tables.form) as (unit, _):
+            events = emit.grid(tables.events).at(row)
+            segments = [_quotient(tables.form.segments * part, part.like(UPDATE_PARTS)) for part in parts]
+            with _each_event(emit, events, tables.form, *segments) as (unit, _):
+                prefetch(gate, tables, unit)
+            with _each_event(emit, events, tables.form, *segments) as (unit, _):
                 update(gate, tables, unit)
 
     with emit.range(emit.block.rows) as row:
@@ -253,5 +318,5 @@ def event_update(emit: BlockEmitter[UpdateArguments], lines: tuple[UpdateLine, .
         before = _weights_now(emit, row)
         is_settled = Local(before.equals(result))
         with emit.when(is_settled.value):
-            is_settled.value = result.load(emit.real, args.count * item).equals(1)
+            is_settled.value = result.load(emit.real, (args.count + parts[0]) * item).equals(1)
         emit.either(is_settled.value, at_events, all_pairs)
