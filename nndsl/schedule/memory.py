@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from nndsl.passes.event_primitives import EventUpdate, has_events
+from nndsl.passes.event_primitives import EventUpdate, ListEvents, has_events
 from nndsl.passes.layout import Layout
 from nndsl.passes.primitives import CopyOut, PartialSum, Restore, StoreOut, Update
 from nndsl.schedule.costs import Chunks
@@ -152,7 +152,12 @@ def _live_ranges(plan: Plan) -> dict[Tensor, _LiveRange]:
 
 
 def _reads_in_place(stage: Stage, state: Tensor) -> bool:
-    """Whether the stage reads each value of a state's past only to work out that same place."""
+    """Whether the stage reads each value of a state's past only to work out that same place.
+
+    A list is never in place: a thread makes its own segments while others still read all those of the step before.
+    """
+    if isinstance(state.primitive, ListEvents):
+        return False
     readers = (x for x in stage.tensors if any(view_of(operand).base is state for operand in x.operands))
     return all(is_elementwise(x) or isinstance(x.primitive, EventUpdate) for x in readers)
 

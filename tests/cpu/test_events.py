@@ -68,13 +68,14 @@ NETWORKS = {
     "within": (chain(f"{PLASTIC}, depressing, within(-0.02, 0.12)"), 1, [1]),
     "params and draws": (chain(f"{PLASTIC}, scaled"), 1, [2]),
     "oja": (chain(f"{PLASTIC}, oja"), 1, [1]),
+    "beside a small plastic arrow": (loop(f"{STATIC}, delayed") + "; a: source[2] -[random(0.9), fading]-> y", 1, []),
     "decay": (chain(f"{PLASTIC}, fading"), 0, []),
     "a clip that may act later": (chain(f"{PLASTIC}, pushed_out"), 0, []),
     "normalisation": (chain(f"{PLASTIC}, normalised"), 0, []),
     "eligibility": (chain(f"{PLASTIC}, eligible"), 0, []),
     "rates": (f"n: noise[150] -[{STATIC}]-> y: lif[101](bias=false) -[identity]-> out: output", 0, []),
 }
-SAMPLE = ["delay for each pair", "bands and segments", "stdp", "params and draws"]
+SAMPLE = ["delay for each pair", "bands and segments", "stdp", "params and draws", "beside a small plastic arrow"]
 
 
 @cache
@@ -136,8 +137,15 @@ def test_online_training_on_given_spikes_keeps_the_reference_weights():
     assert_close(found, wanted)
 
 
-def test_threads_change_no_bit():
-    text = f"{CELLS}network N {{ {loop('random(0.002), delayed(2), init=uniform(0, 0.02), stdp(top=0.02)', 30000)} }}"
+@pytest.mark.parametrize(
+    ("arrow", "units"),
+    [
+        ("random(0.002), delayed(2), init=uniform(0, 0.02), stdp(top=0.02)", 30000),
+        ("random(0.004), delayed, init=uniform(-0.02, 0.02)", 16000),  # each thread lists its band while others read
+    ],
+)
+def test_threads_change_no_bit(arrow, units):
+    text = f"{CELLS}network N {{ {loop(arrow, units)} }}"
     alone, *others = (nndsl.parse(text).compile(threads=n)(steps=40, read="y.u")["y.u"] for n in (1, 2, 5))
     assert all(np.array_equal(alone, other) for other in others)
 

@@ -108,7 +108,8 @@ class Locations(dict[Tensor, Location]):
 
 def _constant(tensor: Tensor, target: Target) -> Region:
     if isinstance(tensor.primitive, Constant):
-        return table(packed_copy(tensor.primitive.table.values.astype(target.dtype), target.lanes))
+        values = packed_copy(tensor.primitive.table.values.astype(target.dtype), target.lanes)
+        return table(np.pad(values.ravel(), (0, target.lanes)))  # a nest's last vector reads on past the last row
     return table(np.full(target.lanes, scalar_value(tensor), target.dtype))
 
 
