@@ -72,6 +72,7 @@ class SequenceRunner(EpochRunner):
             losses = self.undo_log.run(steps, len(own))
             self._record(losses * shown[own], 1, int(sizes[first:end].sum()), name, where)
             self._pace(len(own), began)
+        self.slots.steps += int(shown.sum()) - len(sizes)  # the next seeds go by steps of time, and not by pieces
 
     def _place(self, step: int) -> str:
         return "in row {:,}, within steps {:,} to {:,}".format(*(column[step] for column in self._cuts))

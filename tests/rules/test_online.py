@@ -102,9 +102,9 @@ NETWORKS = {
 def test_the_cuts_between_pieces_change_nothing(kind, request):
     whole, cut = reference(NETWORKS[kind]), reference(NETWORKS[kind])
     start = copied(whole.weights)
-    loss = whole.fit(normal(2, 15, 2)).loss
+    loss = whole.fit(normal(2, 15, 2), epochs=2).loss
     request.getfixturevalue("short_pieces")
-    assert cut.fit(normal(2, 15, 2)).loss == pytest.approx(loss)
+    assert cut.fit(normal(2, 15, 2), epochs=2).loss == pytest.approx(loss)
     (key,) = changed(whole.weights, start)
     assert_close(cut.weights[key], whole.weights[key])
 
