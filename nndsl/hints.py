@@ -79,11 +79,13 @@ CELLS = {
     "embedding": "write `x: tokens[1000] -> e: hidden[8](linear)`",
     "attention multiheadattention transformer": "attention is an arrow: `-[attention(heads=4, causal=true)]->`",
 }
-IN_A_SYNAPSE = {
-    "i": "the position of the source's unit is `source`",
-    "j": "the position of the target's unit is `target`",
+OF_A_PAIR = {
+    "i pre": "the position of the source's unit is `source`",
+    "j post": "the position of the target's unit is `target`",
     "npre": "write `size(source)`",
     "npost": "write `size(target)`",
+}
+IN_A_SYNAPSE = OF_A_PAIR | {
     "x input": "what the arrow carries is `pre`",
     "y out output": "the target's `out` is `post`",
     "weight weights": "the weight is `w@1` before this step's change, and `w` after it",
@@ -155,6 +157,7 @@ RENAMED = {
 BY_KIND = {
     "function": FUNCTIONS,
     "name": FUNCTIONS | NAMES,
+    "name of a pair": OF_A_PAIR,
     "name in a synapse": IN_A_SYNAPSE,
     "cell or network": CELLS,
     "style or modifier": MODIFIERS,

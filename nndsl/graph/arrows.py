@@ -6,7 +6,17 @@ from nndsl.errors import Span, ZooError, unknown
 from nndsl.graph.expressions import BUILTINS, Apply, Term
 from nndsl.graph.ir import Init
 from nndsl.graph.pairs import check_pairwise
-from nndsl.graph.scope import CONSTANTS, LONGEST_DELAY, Scope, as_call, bind, word
+from nndsl.graph.scope import (
+    CONSTANTS,
+    INITIAL_DRAWS,
+    LONGEST_DELAY,
+    PLAIN_INITIALIZERS,
+    RUN_TIME,
+    Scope,
+    as_call,
+    bind,
+    word,
+)
 from nndsl.graph.styles import STYLES, Style
 from nndsl.syntax import tree
 
@@ -90,6 +100,8 @@ def read_init(expression: tree.Expression, scope: Scope) -> Init:
         case "normal":
             given = bind(call.name, ("sd",), call.arguments)
             return Init("normal", (scope.number(given["sd"], least=0) if given else 1.0,))
+        case "uniform" if isinstance(expression, tree.Call) and not call.arguments:
+            return Init("uniform", (0.0, 1.0))  # as in an equation
         case "uniform":
             given = bind(call.name, ("a", "b"), call.arguments, required=("a", "b"))
             low = scope.number(given["a"])
@@ -100,10 +112,23 @@ def read_init(expression: tree.Expression, scope: Scope) -> Init:
     raise unknown("way to start a weight", call.name.text, schemes, call.name.span)
 
 
+def read_any_init(expression: tree.Expression, initial: Scope) -> Init:
+    """One that `read_init` knows, or else an expression of the axes of the scope `initial`, and of draws."""
+    call = as_call(expression)
+    if call and (name := call.name.text) not in (*initial.values, *initial.sizes, *CONSTANTS, *RUN_TIME):
+        is_function = name in initial.module.functions and isinstance(expression, tree.Call)
+        is_plain_draw = name in INITIAL_DRAWS and all(isinstance(initial.term(x.value), float) for x in call.arguments)
+        if name in PLAIN_INITIALIZERS or is_plain_draw or not is_function:
+            return read_init(expression, initial)
+    term = initial.term(expression)
+    return Init("constant", (term,)) if isinstance(term, float) else Init("expression", term=term)
+
+
 def _read_setting(options: ArrowOptions, name: tree.Name, value: tree.Expression, scope: Scope) -> None:
     match name.text:
         case "init":
-            options.init = read_init(value, scope)
+            options.init = read_any_init(value, scope.of_pairs())
+            check_pairwise(options.init.term or 0.0, value.span)
         case "radius":
             options.radius = scope.number(value)
             if options.radius <= 0:

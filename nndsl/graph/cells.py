@@ -7,10 +7,9 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple, TypeVar
 
 from nndsl.errors import ZooError, listing, located, unknown
-from nndsl.graph.arrows import ArrowOptions, read_arrow, read_init, read_style
+from nndsl.graph.arrows import ArrowOptions, read_any_init, read_arrow, read_style
 from nndsl.graph.axes import Equation, axis_length, check_axes, infer_axes, is_size, show_axes
 from nndsl.graph.expressions import (
-    BUILTINS,
     ENDS,
     PAIR,
     RANDOM,
@@ -26,7 +25,7 @@ from nndsl.graph.expressions import (
 )
 from nndsl.graph.ir import Cell, Init
 from nndsl.graph.modules import Declaration
-from nndsl.graph.scope import CONSTANTS, PLAIN_INITIALIZERS, RUN_TIME, Callee, Scope, as_call, bind, word
+from nndsl.graph.scope import RUN_TIME, Callee, Scope, bind, word
 from nndsl.graph.styles import Full, Style
 from nndsl.syntax import tree
 
@@ -192,21 +191,12 @@ def _equation(definition: tree.Definition, scope: Scope) -> Equation:
 
 def _read_initializer(name: str, value: tree.Expression, scope: Scope, axes_of: Mapping[str, Axes]) -> Init:
     """That of a `param`, or of a port's bias: one that an arrow could have, or any expression of axes and draws."""
-    call = as_call(value)
-    name_of_scheme = call and call.name.text not in (*scope.values, *CONSTANTS, *RUN_TIME) and call.name.text
-    is_function = name_of_scheme in scope.module.functions and isinstance(value, tree.Call)
-    if name_of_scheme and (name_of_scheme in PLAIN_INITIALIZERS or not is_function):
-        return read_init(value, scope)
-    initial = replace(scope, stated=axes_of[name], is_initial=True)
-    if isinstance(term := initial.term(value), float):
-        return Init("constant", (term,))
-    is_draw = call and scope.module.functions.get(call.name.text) in (BUILTINS["normal"], BUILTINS["uniform"])
-    if is_draw and call and all(isinstance(initial.term(x.value), float) for x in call.arguments):
-        return read_init(value, scope)
-    equation = Equation(name, axes_of[name], term, value.span)
-    _check_initial(equation)
-    check_axes(equation, scope.all_axes, axes_of)
-    return Init("expression", term=term)
+    init = read_any_init(value, replace(scope, stated=axes_of[name], is_initial=True))
+    if init.term:
+        equation = Equation(name, axes_of[name], init.term, value.span)
+        _check_initial(equation)
+        check_axes(equation, scope.all_axes, axes_of)
+    return init
 
 
 def _check_initial(equation: Equation) -> None:
@@ -217,8 +207,12 @@ def _check_initial(equation: Equation) -> None:
             raise ZooError(message, equation.span, "use arguments, axes and draws")
 
 
-def _defined_twice(name: tree.Name, scope: Scope) -> ZooError:
-    return ZooError(f"`{name.text}` is defined twice in this {scope.owner}", name.span, "each name has one meaning")
+def _defined_twice(name: tree.Name, scope: Scope, is_reset: bool = False) -> ZooError:
+    hint = "each name has one meaning"
+    if is_reset:
+        v, u = name.text, "early" if name.text == "u" else "u"
+        hint += f"; for a reset or a bound, name the value before it: `{u} = {v}@1 + ...`, `{v} = where(..., 0, {u})`"
+    return ZooError(f"`{name.text}` is defined twice in this {scope.owner}", name.span, hint)
 
 
 def _local_names(ports: Sequence[tree.Port], definitions: list[tree.Definition], arguments: Scope) -> dict[str, Read]:
@@ -228,7 +222,8 @@ def _local_names(ports: Sequence[tree.Port], definitions: list[tree.Definition],
     reads: dict[str, Read] = {}
     for name, kind in named:
         if name.text in reads or name.text in arguments.values:
-            raise _defined_twice(name, arguments)
+            is_reset = kind == "value" and reads.get(name.text) == Read(kind, name.text)
+            raise _defined_twice(name, arguments, is_reset)
         reads[name.text] = Read(kind, name.text)
     for definition in definitions:
         if definition.kind != "value" and definition.name.text == "bias":

@@ -24,7 +24,7 @@ class Init:
 
     scheme: Literal["xavier", "he", "normal", "uniform", "orthogonal", "constant", "expression"]
     numbers: tuple[float, ...] = ()  # the constant, the deviation of `normal`, or the bounds of `uniform`
-    term: Term | None = None  # an expression of a cell's axes, and of draws
+    term: Term | None = None  # an expression of a cell's axes or an arrow's, and of draws
 
 
 @dataclass(frozen=True)

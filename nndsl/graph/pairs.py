@@ -1,4 +1,4 @@
-"""Expressions that have a value for each pair of an arrow: the chance in `random`, and the steps in `delayed`."""
+"""Expressions that have a value for each pair of an arrow: the chance in `random`, the steps in `delayed`, `init=`."""
 
 from collections.abc import Hashable
 

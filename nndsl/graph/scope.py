@@ -425,7 +425,10 @@ class Scope:
         if name.text in RUN_TIME:
             hint = f"only a cell knows `{name.text}`; here, declare a parameter: `network Name({name.text}=...)`"
             raise ZooError(f"unknown name `{name.text}`", name.span, hint)
-        if self.in_synapse and (advice := synapse_hint(name.text)):
+        advice = synapse_hint(name.text) if self.in_synapse else None
+        if self.sizes is PAIR_SIZES:
+            advice = advice or foreign_hint("name of a pair", name.text, [])
+        if advice:
             raise ZooError(f"unknown name `{name.text}`", name.span, advice)
         raise self.unresolved("name", name, (known for table in tables for known in table))
 

@@ -14,6 +14,7 @@ from nndsl.graph.synapses import synapse_layer
 
 RECTIFIERS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")
 ZERO = Init("constant", (0.0,))
+RANDOM_OFFSET = Init("uniform", (-1.0, 1.0))  # the bias behind `fixed` weights: random features need random offsets
 
 Setting = TypeVar("Setting")
 
@@ -78,7 +79,9 @@ def _connection_weight(key: str, users: list[Connection], layers: Layers, train_
     shape = _shape(owner, layers)
     for user in users:
         _check_tie(user, owner, shape, layers)
-    init = _agreed("init", [(user, user.init) for user in users])
+        _check_init(user, owner)
+    _agreed("init", [(x, (replace(x.init, term=None), structure(x.init.term))) for x in users if x.init])
+    init = next((user.init for user in users if user.init), None)
     init = init or _accumulator_init(owner, layers, train_lines) or _default_init(owner, layers)
     radius = _agreed("radius", [(user, user.radius) for user in users])
     if radius and not isinstance(owner.style, Full | Random):
@@ -94,6 +97,15 @@ def _connection_weight(key: str, users: list[Connection], layers: Layers, train_
     fixed = any(user.fixed for user in users)
     parts = {port: WeightPart(init, fixed, channels_of(layers[owner.target], port)) for port in owner.ports}
     return Weight(key, "connection", owner.target, shape, parts, owner, radius, within)
+
+
+def _check_init(user: Connection, owner: Connection) -> None:
+    if user.init and user.init.term and not isinstance(owner.style, Full | Random):
+        message = f"only a `full` or `random` weight can start at an expression of its pairs, not `{owner.style.name}`"
+        raise ZooError(message, user.span, "write a number, `normal(sd)` or `uniform(a, b)`")
+    if user.init and user.init.term and user.transposed:
+        hint = f"move it to the arrow that has `name={user.weight}`"
+        raise ZooError("an expression in `init=` cannot stand on a `transposed` arrow", user.span, hint)
 
 
 def channels_of(layer: Layer, name: str) -> int:
@@ -222,7 +234,7 @@ def _layer_weights(layer: Layer, arriving: list[Connection], shared: Mapping[str
         reaching = [shared[c.weight] for c in weighted if c.weight and port in c.ports]
         if layer.bias is not False and (reaching or layer.bias):
             fixed = bool(reaching) and all(weight.fixed for weight in reaching)
-            default = Init("uniform", (-1.0, 1.0)) if fixed else ZERO  # random features need random offsets
+            default = RANDOM_OFFSET if fixed else ZERO
             parts[port] = WeightPart(layer.bias or cell.port_biases.get(port, default), fixed, channels_of(layer, port))
     with located(layer.span):
         if parts:

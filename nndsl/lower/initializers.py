@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -19,12 +18,12 @@ from nndsl.graph.styles import Style
 from nndsl.lower.axes import TimeAxis
 from nndsl.lower.cell_axes import AxisLayout
 from nndsl.lower.equations import Equations
+from nndsl.lower.pairs import initial_strengths
 from nndsl.lower.patterns import SparsePattern
-from nndsl.lower.randomness import RandomStream, generator
+from nndsl.lower.randomness import InitialDraws, generator
 from nndsl.lower.variables import port_lengths
 from nndsl.memory import check_memory
 from nndsl.tensor.builder import Builder
-from nndsl.tensor.elementwise import HASH_RANGE
 from nndsl.tensor.interpreter import constant_value
 from nndsl.tensor.program import SCALAR, Array, Tensor
 
@@ -41,10 +40,13 @@ def initial_entries(weight: Weight, layer: Layer, pairs: SparsePattern | None, s
     rng = generator(seed, weight.key)
     ports = len(weight.parts)
     style = weight.connection and weight.connection.style
-    if pairs:
+    first = next(iter(weight.parts.values())).init
+    if style and first.term:
+        entries = initial_strengths(weight, first.term, pairs, rng)
+    elif pairs:
         count = pairs.count
         fans = max(1, count / weight.shape[0]), max(1, count / ports / weight.shape[1])
-        entries = _sample(next(iter(weight.parts.values())).init, (count,), fans, rng)
+        entries = _sample(first, (count,), fans, rng)
     else:
         axis = weight.port_axis
         lengths = port_lengths(weight.shape[axis], [part.channels for part in weight.parts.values()])
@@ -84,17 +86,6 @@ def first_outside(weight: Weight, entries: Array, pairs: SparsePattern | None) -
     if weight.is_lateral and not pairs:
         np.fill_diagonal(outside, False)
     return int(outside.argmax()) if outside.any() else None
-
-
-@dataclass
-class InitialDraws(RandomStream):
-    """Draws that are constants of the program."""
-
-    rng: np.random.Generator = field(kw_only=True)
-
-    def uniform(self, channels: int | None = None) -> Tensor:
-        draws = self.rng.integers(HASH_RANGE, size=(self.type.positions, channels or 1))
-        return self.time_axis.build.constant((draws + 0.5) / HASH_RANGE)
 
 
 def _evaluated(term: Term, layer: Layer, name: str, rng: np.random.Generator) -> Array:

@@ -1,4 +1,4 @@
-"""Draws the pairs of a `random` arrow and their delays, in memory that is in proportion to them."""
+"""Draws the pairs of a `random` arrow, and works out expressions at pairs, in memory that is in proportion to them."""
 
 import math
 from collections.abc import Iterator
@@ -14,9 +14,8 @@ from nndsl.graph.scope import LONGEST_DELAY
 from nndsl.graph.styles import Random
 from nndsl.lower.axes import TimeAxis
 from nndsl.lower.equations import Equations
-from nndsl.lower.initializers import InitialDraws
 from nndsl.lower.patterns import SparsePattern
-from nndsl.lower.randomness import generator
+from nndsl.lower.randomness import InitialDraws, generator
 from nndsl.lower.variables import port_lengths
 from nndsl.memory import check_memory
 from nndsl.tensor.builder import Builder
@@ -54,19 +53,45 @@ def initial_delays(weight: Weight, pairs: SparsePattern, seed: int) -> SparsePat
     """The pattern with a delay for each pair, if its arrow has those."""
     if not (weight.connection and (term := weight.connection.pair_delays)):
         return pairs
-    rng = generator(seed, weight.key, "delays")
-    steps = np.empty(pairs.count, np.float32)  # exact far beyond the longest delay
-    size = _block_size(term)
-    for top, units in _ports(weight):
-        begin, end = pairs.starts[[top, top + units]].tolist()
-        for first in range(begin, end, size):
-            block = slice(first, min(end, first + size))
-            targets = pairs.rows_between(block.start, block.stop) - top
-            values = _evaluated(term, targets[None], pairs.columns[None, block], (units, pairs.width), rng)
-            with np.errstate(over="ignore"):
-                steps[block] = values
+    steps = _at_pairs(weight, term, pairs, generator(seed, weight.key, "delays"))
     with located(weight.connection.span):
         return with_delays(pairs, steps, weight.key)
+
+
+def initial_strengths(weight: Weight, term: Term, pairs: SparsePattern | None, rng: np.random.Generator) -> Array:
+    """The entries that an expression in `init=` gives to these pairs or, with no pattern, to all."""
+    assert weight.connection and weight.shape
+    entries = _at_pairs(weight, term, pairs, rng)
+    if weight.is_lateral and not pairs:  # the diagonal is no pair, so `1 / (source - target)` may stand
+        entries[:: weight.shape[1] + 1] = 0
+    if not (is_finite := np.isfinite(entries)).all():
+        first = int(is_finite.argmin())
+        target, source = (pairs.rows[first], pairs.columns[first]) if pairs else divmod(first, weight.shape[1])
+        message = f"`{weight.key}` would start at {entries[first]:g} for source {source:,} and target {target:,}"
+        raise ZooError(message, weight.connection.span, "look for a division by 0, or a root of less than 0")
+    return entries if pairs else entries.reshape(weight.shape)
+
+
+def _at_pairs(weight: Weight, term: Term, pairs: SparsePattern | None, rng: np.random.Generator) -> Array:
+    """A value for each entry, in float32, which is exact far beyond the longest delay."""
+    assert weight.shape
+    height, width = weight.shape
+    starts = pairs.starts if pairs else np.arange(height + 1) * width
+    values = np.empty(starts[-1], np.float32)
+    size = _block_size(term)
+    for top, units in _ports(weight):
+        begin, end = starts[[top, top + units]].tolist()
+        for first in range(begin, end, size):
+            last = min(end, first + size)
+            if pairs:
+                rows, sources = pairs.rows_between(first, last), pairs.columns[first:last]
+            else:
+                rows, sources = np.divmod(np.arange(first, last), width)
+            if weight.is_lateral:  # as with a chance, both directions have the value for `source < target`
+                rows, sources = np.maximum(rows, sources), np.minimum(rows, sources)
+            with np.errstate(over="ignore"):
+                values[first:last] = _evaluated(term, rows[None] - top, sources[None], (units, width), rng)
+    return values
 
 
 def with_delays(pairs: SparsePattern, steps: Array, key: str) -> SparsePattern:

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -92,3 +92,14 @@ class RandomStream:
 
     def gumbel(self) -> Tensor:
         return -(-self.uniform().map("log")).map("log")
+
+
+@dataclass
+class InitialDraws(RandomStream):
+    """Draws that are constants of the program."""
+
+    rng: np.random.Generator = field(kw_only=True)
+
+    def uniform(self, channels: int | None = None) -> Tensor:
+        draws = self.rng.integers(HASH_RANGE, size=(self.type.positions, channels or 1))
+        return self.time_axis.build.constant((draws + 0.5) / HASH_RANGE)

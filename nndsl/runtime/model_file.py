@@ -172,6 +172,8 @@ def _needs_synapse_format(spec: Spec) -> bool:
     arrows = spec.graph.connections
     if any(c.synapse or c.within or c.pair_delays or (isinstance(c.style, Random) and c.style.chance) for c in arrows):
         return True
+    if any(c.init and c.init.term for c in arrows):
+        return True
     return any(_synapses_in(source) for source in spec.bundle.sources if "synapse" in source.text)
 
 

@@ -205,6 +205,8 @@ def stored(path):
         ("random(0.5), delayed(2)", "", 5),
         ("random(0.5), delayed(uniform(1, 2))", "", 8),
         ("random(source < 3)", "", 8),
+        ("init=normal(0.1)", "", 5),
+        ("init=source", "", 8),
         ("oja", "", 8),
         ("within(-1, 1)", "", 8),
         ("full", "synapse unused { w = w@1 }", 8),

@@ -162,3 +162,53 @@ def test_reports_and_pictures_say_that_chance_decides(tmp_path, capsys):
     assert "by chance  x@pair (random(source < 3), each pair delayed 1 to 3)" in said
     assert "more once the pairs are drawn" in said
     assert "chance source &lt; 3" in nndsl.load(spec).draw(view="layers")
+
+
+def started(statements, before=""):
+    weight = reference(statements, before).weights["w"]
+    return weight if isinstance(weight, np.ndarray) else weight.toarray()
+
+
+@pytest.mark.parametrize("values_at_once", [40, pairs.VALUES_AT_ONCE])
+@pytest.mark.parametrize("style", ["full", "random(0.5)"])
+def test_a_start_is_worked_out_for_each_pair_of_each_port(monkeypatch, style, values_at_once):
+    monkeypatch.setattr(pairs, "VALUES_AT_ONCE", values_at_once)
+    network = f"x: input[4] -[{style}, init={{}}, name=w]-> h: gru[3] -> y: output[1]"
+    expected = np.tile(np.add.outer([1, 11, 21], np.arange(4)), (3, 1)) * started(network.format(1))
+    assert np.array_equal(started(network.format("1 + source + 10 * target")), expected)
+
+
+def test_uniform_with_no_bounds_starts_from_0_to_1():
+    bare, bounded = (started(f"x: input[4] -[init=uniform({x}), name=w]-> y: output[2]") for x in ("", "0, 1"))
+    assert np.array_equal(bare, bounded)
+
+
+def test_a_start_draws_anew_for_each_pair():
+    found = started("x: input[40] -[init=where(source < 30, 1, -4) * uniform(), name=w]-> y: output[50]")
+    draws = found / np.where(np.arange(40) < 30, 1, -4)
+    assert len(np.unique(draws)) > 0.99 * draws.size
+    assert chisquare(np.histogram(draws, 10, (0, 1))[0], np.full(10, draws.size / 10)).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("style", ["full", "random(1)"])
+def test_a_symmetric_start_is_that_for_the_lower_source(style):
+    found = started(f"x: backfed[3]; x <-[{style}, init=2 / (target - source), name=w]-> x")
+    assert found.tolist() == [[0, 2, 1], [2, 0, 2], [1, 2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("arrows", "words"),
+    [
+        ("-[init=1 / (source - 1)]->", "would start at inf for source 1 and target 0"),
+        ("-[init=sum(source, source)]->", "one pair at a time"),
+        ("-[one_to_one, init=source]->", "only a `full` or `random` weight"),
+        ("-[name=w]-> h: hidden[2] -[tied(w, transposed), init=source]->", "move it to the arrow that has `name=w`"),
+        ("-[name=w, init=source]-> h: hidden[2] -[tied(w), init=target]->", "given in two ways"),
+        ("-[random(i < 1)]->", "the source's unit is `source`"),
+        ("-[init=j / 2]->", "the target's unit is `target`"),
+    ],
+)
+def test_mistakes_in_an_expression_of_pairs(arrows, words):
+    with pytest.raises(ZooError) as caught:
+        reference(f"x: input[2] {arrows} y: output[2]")(np.ones((1, 2)))
+    assert words in str(caught.value)
