@@ -172,7 +172,7 @@ class Model(ModelState):
         x, y, lengths = self._encoded_examples(x, y, lengths)
         return evaluation.gradients(self, x, y, lengths)
 
-    def loss(self, x: object, y: object = None, lengths: object = None) -> float:
+    def loss(self, x: object = None, y: object = None, lengths: object = None) -> float:
         """The loss outside training: with no dropout or input noise, and with `running` averages."""
         x, y, lengths = self._encoded_examples(x, y, lengths)
         return evaluation.loss(self, x, y, lengths)

@@ -155,7 +155,8 @@ def causes_of(graph: Graph, names: Collection[str]) -> set[str]:
 def sampled_layers(graph: Graph) -> list[str]:
     """What `sample` gives: the visible layers or else a call's results, but only those that need no data."""
     if graph.sequential:
-        raise ZooError("this network has time, so it has no single examples to draw", hint="use `generate`")
+        hint = "use `generate`" if graph.inputs else "call it: `model(steps=100)`"
+        raise ZooError("this network has time, so it has no single examples to draw", hint=hint)
     visible = [name for group in graph.groups for name in group.visible]
     inputs = {layer.name for layer in graph.inputs}.difference(visible)
     needs = {name: inputs & causes_of(graph, [name]) for name in visible or [x.name for x in graph.results]}

@@ -160,7 +160,9 @@ class _DataSplitter:
         data, targets, lengths = by_layers(self.model, x, y, lengths, self.supervised)
         if _holds_out(self.options) or self.options.patience:
             raise ZooError("this network has no input, so it has no examples to hold out")
-        return shard_of(self.model, data, targets, lengths, steps=steps)
+        if steps:
+            return shard_of(self.model, data, targets, lengths, steps=steps)
+        return self._training_rows(data, targets, lengths)
 
     def _training_rows(self, x: Arrays, y: Arrays, lengths: object) -> Shard:
         """Weights of steps say what the task is, so unlike those of rows and classes they hold in the holdout."""
@@ -197,7 +199,8 @@ class _DataSplitter:
         preparation = model.preparation
         if model.seen.is_empty and not (preparation.scaling or preparation.columns):
             preparation.whites = {name: white for name, values in x.items() if (white := white_of(values))}
-        model.seen.add(model.spec.graph, x, y, lengths, rows)
+        if x:  # only rows of data can come again in a holdout
+            model.seen.add(model.spec.graph, x, y, lengths, rows)
 
     def _training_batch(self, item: object) -> Shard:
         x, y, lengths = by_layers(self.model, *unpacked(item), self.supervised)

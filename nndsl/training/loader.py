@@ -226,9 +226,11 @@ def by_layers(
     x = model.by_column(x)
     if model.edges:
         x, y, lengths = model.edges.examples(graph, x, y, lengths)
+    has_length = y is not None or lengths is not None
+    if not (graph.inputs or all(x.in_order or (x.supervised and has_length) for x in rules_of(graph).values())):
+        hint = "in Python, give `fit` targets as `y=`, or `lengths=` if the outputs have a `target=`"
+        raise ZooError("this network has no input, so it has no data to learn from", hint=hint if supervised else None)
     targets = targets_of(graph.outputs if supervised else (), y)
-    if not graph.inputs and not all(rule.in_order for rule in rules_of(graph).values()):
-        raise ZooError("this network has no input, so it has no data to learn from")
     data = {} if x is None and not graph.inputs else data_of(graph, {} if x is None else x)
     if data and not graph.inputs:
         raise ZooError("this network has no input, so it takes no data", hint="give `steps=`, or only targets as `y=`")
