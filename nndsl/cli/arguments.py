@@ -241,7 +241,7 @@ def _model_commands(command: Callable[..., CommandParser]) -> None:
         "nndsl run penguins.safetensors --input penguins.csv -o species.csv",
         'nndsl run plays.safetensors --generate 500 --prime "ROMEO:"',
         "nndsl run digits.safetensors --sample 64 -o digits.png",
-        "nndsl run cortex.zoo --untrained --steps 10000 --dt 0.1ms --read cells -o raster.png",
+        "nndsl run cortex.zoo --steps 10000 --dt 0.1ms --read cells -o raster.png",
     )
     add = parser.add_argument
     add_spec(parser)

@@ -98,7 +98,7 @@ def open_model(options: Namespace, target: str, threads: int | None, spec_only: 
     if not is_model(options.spec):
         spec = with_shapes(open_spec(options.spec, options), getattr(options, "shape", ()))
         lists = _edge_lists(spec.graph, options)
-        is_unset = bool(spec.graph.weights.keys() - lists.keys())
+        is_unset = bool(_awaiting_training(spec.graph) - lists.keys())
         if is_unset and options.command != "train" and not (options.weights or options.untrained):
             hint = "run the model that `nndsl train` writes, give `--weights FILE`, or say `--untrained`"
             raise ZooError(f"`{spec.graph.name}` has not been trained, so its outputs would mean nothing", hint=hint)
@@ -111,6 +111,13 @@ def open_model(options: Namespace, target: str, threads: int | None, spec_only: 
     flags = {"-D": options.params, "--network": options.network, "--edge-list": options.edge_list}
     refuse_spec_options(options.spec, {**flags, **spec_only})
     return Model.of(read_saved(options.spec, options), target, options.seed, None, threads, precision)
+
+
+def _awaiting_training(graph: Graph) -> set[str]:
+    """The weights that `nndsl train` could change. With no input and no rule of its own, a spec is a simulation."""
+    if not (graph.inputs or graph.train_lines or any(rule.in_order for rule in rules_of(graph).values())):
+        return set()
+    return {key for key, weight in graph.weights.items() if not weight.fixed or weight.kind == "running"}
 
 
 def _edge_lists(graph: Graph, options: Namespace) -> dict[str, Path]:

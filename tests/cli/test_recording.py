@@ -20,7 +20,7 @@ cell ticking { v = (v@1 + 1) % (unit + 2); out = v == 0; role output }
 cell noisy_walk { out = 0.9 * out@1 + normal(); role output }
 network Clocks(size=3) "<b>&amp; $x$" { a: ticking[size]; walk: noisy_walk[2] }
 """
-RUN = "run c.zoo --untrained"
+RUN = "run c.zoo"
 
 
 def ticks(steps, size=3):

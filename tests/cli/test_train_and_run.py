@@ -234,6 +234,30 @@ def test_one_sequence_gets_one_answer(nndsl_says):
     assert nndsl_says("run m.safetensors --input one.npy").out.splitlines() == first
 
 
+@pytest.mark.parametrize(
+    ("statements", "can_learn"),
+    [
+        ("x: input[2] -[fixed]-> y: output[2]", False),
+        ("x: input[2] -[fixed]-> h: hidden[2] -> y: output[2]", True),
+        ("x: input[2] -[identity]-> h: centred -[identity]-> y: output", True),
+        ("c: clock[2] -> y: output[2]", False),
+        ("c: clock[2] -[oja]-> y: output[2]", True),
+    ],
+)
+def test_a_spec_with_nothing_to_learn_runs_as_it_is(nndsl_says, statements, can_learn):
+    cells = "cell clock { out = time }\ncell centred { ports x; running m = batch_mean(x); out = x - m }"
+    Path("n.zoo").write_text(f"{cells}\nnetwork N {{ {statements} }}")
+    Path("t.csv").write_text("1,2\n3,4\n")
+    data = "--input t.csv" if "input" in statements else "--steps 2"
+    assert ("--untrained" in nndsl_says(f"run n.zoo {data} --target reference", int(can_learn)).err) == can_learn
+
+
+@pytest.mark.parametrize(("bias", "is_told"), [("", True), ("(bias=false)", False), ("(bias=uniform(-1, 1))", False)])
+def test_check_tells_of_a_random_bias_that_the_spec_does_not_show(nndsl_says, bias, is_told):
+    Path("n.zoo").write_text(f"network N {{ x: input[2] -[fixed]-> h: spiking[2]{bias} -> y: output[2] }}")
+    assert ("uniform(-1, 1) joins the `fixed` weights into `h`;" in nndsl_says("check n.zoo").out) == is_told
+
+
 def test_a_spec_runs_untrained_only_when_told_to(nndsl_says):
     Path("t.csv").write_text("1,2\n3,4\n")
     assert "--untrained" in nndsl_says("run autoencoder --input t.csv", 1).err

@@ -5,10 +5,11 @@ from argparse import Namespace
 from nndsl.cli import resolve
 from nndsl.cli.terminal import one_line, show, show_json, show_table
 from nndsl.draw import captions
-from nndsl.errors import counted
+from nndsl.errors import counted, listing
 from nndsl.graph.ir import Connection, Graph
 from nndsl.graph.learning import rules_of
 from nndsl.graph.styles import show_shape
+from nndsl.graph.weights import RANDOM_OFFSET
 
 OPEN = "from data"
 DRAWN = "by chance"
@@ -42,6 +43,9 @@ def show_summary(graph: Graph) -> None:
     total += f" ({fixed:,} not trained)" if fixed else ""
     cause = "the data gives the sizes" if waiting else "the pairs are drawn"
     show(f"{total}, and more once {cause}" if None in counts.values() else total)
+    offset = [x.layer for x in graph.weights.values() if any(part.init is RANDOM_OFFSET for part in x.parts.values())]
+    if offset:
+        show(f"a fixed bias of uniform(-1, 1) joins the `fixed` weights into {listing(offset)}; `bias=false` drops it")
 
 
 def summary_as_json(graph: Graph) -> dict[str, object]:
