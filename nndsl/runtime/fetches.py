@@ -124,6 +124,9 @@ def _value(graph: Graph, name: str) -> tuple[str, str]:
         layer, _, part = layer.rpartition(".")
         value = f"{part}.{WEIGHTS}"
     if layer not in graph.layers:
+        synapses = [(c.weight, c.synapse) for c in graph.connections if c.synapse]
+        if synapses and "->" in name:
+            raise unknown("synapse's value", name, [f"{key}.{x}" for key, synapse in synapses for x in synapse.values])
         raise unknown("layer", name, graph.layers)
     parts = [*graph.layers[layer].cell.values, *graph.layers[layer].cell.ports]
     if value not in parts and not reads_weights(graph.layers[layer], value):

@@ -222,6 +222,7 @@ def test_sizes_may_come_from_the_data():
     [
         ("x->h.v", "`x->h.v` is no value of the synapse of `x->h`"),
         ("x->h", "read one of `x->h.w`"),
+        ("x@1->h.w", "did you mean `x->h.w`"),
         ("end->y.w", "`end->y` is a weight that no synapse changes"),
     ],
 )
