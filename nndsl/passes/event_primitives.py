@@ -162,7 +162,7 @@ UpdateLine = Leaf | tuple[str, tuple[int, ...]]
 """In SSA form: a `Leaf`, or a function of earlier lines. Line 0 is the last weight, and is not written."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class EventUpdate(Encoding):
     """The weights of a plastic arrow, by source, after a step. Its `lines` change none whose `gates` are all zero.
 
@@ -176,7 +176,7 @@ class EventUpdate(Encoding):
     pairs: PairsBySource
     lines: tuple[UpdateLine, ...] = field(repr=False)
     gates: tuple[int, ...]  # the line of each
-    indexes: tuple[Array, ...] = field(repr=False)
+    indexes: tuple[Array, ...] = field(repr=False, compare=False)  # the `pairs` are one arrow's own
 
     def type(self, *operands: Type) -> Type:
         require(operands[2].channels == self.pairs.count + UPDATE_PARTS, "the state does not fit")

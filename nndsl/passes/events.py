@@ -20,8 +20,10 @@ from nndsl.tensor.program import Array, Program, Tensor, users_of
 from nndsl.tensor.reductions import SUM_OF_STEPS, Final
 from nndsl.tensor.rewriting import copies
 
-FEWEST_PAIRS = 2**12
-"""With fewer, all of them take no longer than the branches of a few events."""
+FEWEST_PAIRS = 2**14
+"""Of a network's products of spikes together. Smaller networks tend to fire often, and cost little in any case."""
+FEWEST_PLASTIC_PAIRS = 2**12
+"""Of one weight. An update of all pairs costs several times what a product does."""
 WIDEST_READ_OUT = 64
 MOST_SOURCES = 2**24
 """A list holds its units' numbers in float32."""
@@ -37,7 +39,7 @@ def drive_by_events(program: Program) -> Program:
     sparse = (x for x in program.tensors if isinstance(x.primitive, SparseProduct))
     products = {x for x in sparse if x.operands[0] in spiking and _may_have_events(x)}
     plastic = _plastic_weights(program, results)
-    if not (products or plastic):
+    if not plastic and sum(np.count_nonzero(_index_of(x) >= 0) for x in products) < FEWEST_PAIRS:
         return program
     products |= {x for x in filter(_is_read_out, program.tensors) if x.operands[0] in spiking}
     stacks = {x for x in program.tensors if isinstance(x.primitive, Stack) and products >= {*users[x]}}
@@ -52,8 +54,12 @@ def drive_by_events(program: Program) -> Program:
     def by_source(pairs: PairsBySource, weights: Tensor) -> Tensor:
         return build.take(weights, pairs.places[None])
 
+    @cache
+    def as_row(x: Tensor) -> Tensor:
+        return build.take(x, np.arange(x.type.size)[None]) if x.type.positions > 1 else x
+
     def lists(rows: Sequence[Tensor], new: Mapping[Tensor, Tensor]) -> list[Tensor]:
-        return [new[x] if x in listed else build.apply(ListEvents(x.type.size), new[x]) for x in rows]
+        return [new[x] if x in listed else build.apply(ListEvents(x.type.size), as_row(new[x])) for x in rows]
 
     def rule(_: Builder, x: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor | None:
         if x in products:
@@ -73,7 +79,9 @@ def drive_by_events(program: Program) -> Program:
                 product = EventProduct(pairs, ListEvents(weight.carry.source.type.size))
                 return build.apply(product, *before, *lists([weight.carry.source], new))
             if x is weight.delay.operands[0]:
-                return build.apply(weight.update, *before, *(new[y] for y in weight.leaves), *lists(weight.gates, new))
+                return build.apply(
+                    weight.update, *before, *(as_row(new[y]) for y in weight.leaves), *lists(weight.gates, new)
+                )
         if weight or x in stacks:
             return new[x.operands[0]]  # nothing reads it any more
         if isinstance(x.primitive, Final) and (weight := owner.get(x.operands[0])) and x.operands[0] in weight.replaced:
@@ -91,9 +99,8 @@ def drive_by_events(program: Program) -> Program:
 
 def _may_have_events(tensor: Tensor) -> bool:
     if isinstance(tensor.primitive, SparseProduct):
-        x, weights = tensor.operands
-        return x.type.time and x.type.size <= MOST_SOURCES and weights.type.size >= FEWEST_PAIRS
-    return isinstance(tensor.primitive, Delay) and tensor.type.size >= FEWEST_PAIRS
+        return tensor.type.time and tensor.operands[0].type.size <= MOST_SOURCES
+    return isinstance(tensor.primitive, Delay) and tensor.type.size >= FEWEST_PLASTIC_PAIRS
 
 
 def _is_read_out(tensor: Tensor) -> bool:
@@ -110,19 +117,23 @@ def _plastic_weights(program: Program, results: set[Tensor]) -> list[PlasticWeig
     found = []
     for carry in filter(None, map(as_carry, program.tensors)):
         source = carry.source.type
-        fits = carry.index.size >= FEWEST_PAIRS and source.positions == 1 and 1 < source.size <= MOST_SOURCES
+        fits = carry.index.size >= FEWEST_PLASTIC_PAIRS and 1 < source.size <= MOST_SOURCES
         if fits and carry.source in spiking:
             found.append(as_plastic_weight(carry, _by_source(carry.index, source.size), users, spiking, results))
     return list(filter(None, found))
 
 
+def _index_of(product: Tensor) -> Array:
+    """In ELLPACK form, which for a dense product has every source in each column."""
+    if isinstance(product.primitive, SparseProduct):
+        return product.primitive.index.values
+    return np.arange(product.operands[0].type.size)[:, None].repeat(product.type.size, 1)
+
+
 def _pairs_of(product: Tensor, interleaved: int) -> PairsBySource:
     """Those of a product, whose source is so many rows that `MergeEvents` will interleave."""
     sources = product.operands[0].type.size
-    if isinstance(product.primitive, SparseProduct):
-        index = product.primitive.index.values
-    else:
-        index = np.arange(sources)[:, None].repeat(product.type.size, 1)
+    index = _index_of(product)
     if interleaved > 1:
         index = np.append(np.arange(sources, dtype=np.int32).reshape(-1, interleaved).T, np.int32(-1))[index]
     return _by_source(index, sources)

@@ -133,7 +133,7 @@ class _Update:
         match x.primitive:
             case _ if x.type.size == 1:
                 return self._read(x, None)
-            case Take(index) if x.operands[0].type.positions == 1:
+            case Take(index):
                 x, channels = x.operands[0], index.values.ravel()[self.pairs.places]
             case Einsum(sizes, ((1,),), (0, 1)) if sizes == self.pairs.shape:
                 x, channels = x.operands[0], self.pairs.targets

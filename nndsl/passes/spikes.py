@@ -40,6 +40,8 @@ def _spikes(tensor: Tensor, found: set[Tensor]) -> bool:
             return all(known) or (scalar_value(tensor.operands[0]) == 1 and tensor.operands[1].primitive == Map("less"))
         case Map("where") if tensor.operands[0].type.size == 1:  # the first step, or padding
             return not found.isdisjoint(tensor.operands)
+        case Map("where") if all(x.type.size == 1 for x in tensor.operands[1:]):
+            return any(known[1:])
         case Map("where"):
             return known[2] and (known[0] or known[1])
     return tensor.primitive in DECISIONS

@@ -12,8 +12,8 @@ import nndsl
 from nndsl.backends.cpu.codegen.bounds import ACCESSES, bounds_table
 from nndsl.lower.forward import Mode
 from nndsl.lower.programs import inference
+from nndsl.passes import events
 from nndsl.passes.event_primitives import EventProduct, EventUpdate
-from nndsl.passes.events import drive_by_events
 
 CELLS = """
 cell lif(drive=0.12) {
@@ -23,7 +23,7 @@ cell lif(drive=0.12) {
   out = u >= 1
   v = where(out, 0, u)
 }
-cell source(chance=0.05) { out = bernoulli(chance + 0 * time) }
+cell source(chance=0.05) { out = where(uniform() > chance + 0 * time, 0, 1) }
 synapse in_turn {
   before = 0.9 * before@1 + pre
   after = 0.8 * after@1 + post
@@ -64,6 +64,12 @@ NETWORKS = {
     "counted": (f"y: lif[131](bias=false) -[{STATIC}, delayed]-> y; y -[average]-> out: output", 1, []),
     "stdp": (loop(f"{PLASTIC}, delayed, stdp(0.001, 0.001, top=0.02)"), 1, [2]),
     "stdp with delays": (loop(f"{PLASTIC}, delayed(uniform(2, 4)), stdp(0.001, 0.001, top=0.02)"), 1, [2]),
+    "two plastic arrows": (
+        chain(f"{PLASTIC}, in_turn") + f"; a -[{PLASTIC}, stdp(top=0.1)]-> z: lif[101] -[identity]-> out",
+        2,
+        [2, 2],
+    ),
+    "a plastic arrow from an image": (chain(f"{PLASTIC}, in_turn", "a: source[3, 7, 7]"), 1, [2]),
     "two clips": (chain(f"{PLASTIC}, in_turn"), 1, [2]),
     "within": (chain(f"{PLASTIC}, depressing, within(-0.02, 0.12)"), 1, [1]),
     "params and draws": (chain(f"{PLASTIC}, scaled"), 1, [2]),
@@ -75,12 +81,24 @@ NETWORKS = {
     "eligibility": (chain(f"{PLASTIC}, eligible"), 0, []),
     "rates": (f"n: noise[150] -[{STATIC}]-> y: lif[101](bias=false) -[identity]-> out: output", 0, []),
 }
-SAMPLE = ["delay for each pair", "bands and segments", "stdp", "params and draws", "beside a small plastic arrow"]
+SAMPLE = [
+    "two plastic arrows",
+    "delay for each pair",
+    "bands and segments",
+    "stdp",
+    "params and draws",
+    "beside a small plastic arrow",
+]
 
 
 @cache
 def network(name):
     return nndsl.parse(f"{CELLS}network N {{ {NETWORKS[name][0]} }}")
+
+
+@pytest.fixture(autouse=True)
+def small_networks_too(monkeypatch):
+    monkeypatch.setattr(events, "FEWEST_PAIRS", 2**12)
 
 
 @pytest.fixture
@@ -91,7 +109,7 @@ def checked(monkeypatch):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_compiler_finds_where_an_update_is_zero(name):
     layout = network(name).compile("reference").engine.weights.layout
-    found = [x.primitive for x in drive_by_events(inference(layout, Mode(), [("out", "out")])).tensors]
+    found = [x.primitive for x in events.drive_by_events(inference(layout, Mode(), [("out", "out")])).tensors]
     products = sum(isinstance(x, EventProduct) for x in found)
     assert (products, [len(x.gates) for x in found if isinstance(x, EventUpdate)]) == NETWORKS[name][1:]
 

@@ -30,7 +30,7 @@ GROUPED = """cell grouped {
 """
 SPIKES = "x: input[70] -[one_to_one]-> s: spiking"
 TRIGGERS = [
-    ("drive_by_events", f"{SPIKES} -[random(0.9), delayed(uniform(1, 3))]-> y: output[67]"),
+    ("drive_by_events", f"{SPIKES} -[random(0.9), delayed(uniform(1, 3))]-> y: output[267]"),
     ("drive_by_events", f"{SPIKES} -[random(0.9), stdp]-> h: spiking[67](threshold=0) -[identity]-> y: output"),
     ("expand_stacks", "x: input[5] -[random(0.9), delayed(uniform(1, 3))]-> y: output[4]"),
     ("sink_unpooling", POOLED),
