@@ -64,3 +64,9 @@ def test_backprop_through_a_synapse_keeps_few_steps_of_its_weight(allocations):
     model = nndsl.parse("network N { x: input[16](clock=t) -[oja(0.001)]-> y: output[16](tanh) }").compile(threads=1)
     model.gradients(normal(1, 10_000, 16), normal(1, 10_000, 16), [9_000])
     assert 0 < sum(allocations()) <= 220
+
+
+def test_so_does_backprop_through_a_sparse_one_from_an_input(allocations):
+    text = "network N { x: input[32](clock=t) -[random(0.9), oja(0.001)]-> y: output[32](tanh) }"
+    nndsl.parse(text).compile(threads=1).gradients(normal(1, 4_000, 32), normal(1, 4_000, 32))
+    assert 0 < sum(allocations()) < 1_000

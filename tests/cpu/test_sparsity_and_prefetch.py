@@ -39,7 +39,7 @@ def test_a_lone_row_that_skips_has_the_bits_that_it_has_in_a_batch(statements, s
 
 def test_zeros_are_left_out_only_where_there_are_enough(monkeypatch):
     """An infinite weight shows whether its term was taken."""
-    monkeypatch.setattr(Weights, "_check_finite", lambda *_: None)
+    monkeypatch.setattr(Weights, "_check_values", lambda *_: None)
     model = nndsl.parse("network N { x: input[203] -> y: output[70](bias=false) }").compile(threads=1)
     model.weights["x->y"] = np.where(np.arange(203) == 202, np.inf, np.ones((70, 203)))
     few, many = np.float32(np.arange(203) < 9)[None], np.float32(np.arange(203) < 200)[None]

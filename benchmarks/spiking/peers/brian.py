@@ -17,6 +17,7 @@ from brian2 import NeuronGroup as Group
 
 from benchmarks.spiking.peers.serving import Prepared, serve
 
+EXCITATION = float(np.float32(1.62))  # nndsl rounds the start of a weight to float32, in any precision
 STEP = 0.1 * ms
 FLAGS = ["-w", "-O3", "-ffast-math", "-march=native", "-mprefer-vector-width=512", "-std=c++11"]
 """Brian2's own, but with the widest vectors and with no care for NaN."""
@@ -110,7 +111,7 @@ def cuba(job: SimpleNamespace) -> Iterator[Any]:
     units = neurons(job.units, CUBA, -50, -60, 50, job.is_tuned)
     units.v = job.initial
     yield units
-    yield joined(b2.Synapses(units, units, on_pre="ge += 1.62"), job.ee, job.ei)
+    yield joined(b2.Synapses(units, units, on_pre=f"ge += {EXCITATION}"), job.ee, job.ei)
     yield joined(b2.Synapses(units, units, on_pre="gi -= 9"), job.ie, job.ii)
 
 
@@ -120,11 +121,11 @@ def plastic(job: SimpleNamespace) -> Iterator[Any]:
     units.v = job.initial
     yield units
     learning = joined(stdp(units, units, 2 * 1.62, IN_UNITS if job.is_tuned else EVENT_DRIVEN), job.ee)
-    learning.w = job.weights = 1.62
+    learning.w = job.weights = EXCITATION
     if not job.is_tuned:
         learning.lastupdate = -STEP
     yield learning
-    yield joined(b2.Synapses(units, units, on_pre="ge += 1.62"), job.ei)
+    yield joined(b2.Synapses(units, units, on_pre=f"ge += {EXCITATION}"), job.ei)
     yield joined(b2.Synapses(units, units, on_pre="gi -= 9"), job.ie, job.ii)
 
 
