@@ -25,6 +25,7 @@ FEWEST_PAIRS = 2**14
 FEWEST_PLASTIC_PAIRS = 2**12
 """Of one weight. An update of all pairs costs several times what a product does."""
 WIDEST_READ_OUT = 64
+"""From four vectors on, the zero-skipping GEMM serves a dense product of spikes."""
 MOST_SOURCES = 2**24
 """A list holds its units' numbers in float32."""
 

@@ -179,20 +179,19 @@ def _with_lists(stages: list[list[TaskGroup]]) -> list[list[TaskGroup]]:
     chains: dict[Stage, list[TaskGroup]] = {}
     for tasks in stages:
         stage = tasks[0].steps[0].stages[0]
-        listing = stage.tensors[0].primitive
-        maker = next(
-            (x for x in chains if type(listing) is ListEvents and stage.tensors[0].operands[0] in x.stored), None
-        )
-        if (
-            maker
-            and isinstance(listing, ListEvents)
-            and (band := band_units(maker))
-            and not band % listing.segment_units
-        ):
+        if maker := next((x for x in chains if _lists_bands_of(stage, x)), None):
             chains[maker] = [task._replace(steps=task.steps + tasks[0].steps) for task in chains[maker]]
         else:
             chains[stage] = tasks
     return list(chains.values())
+
+
+def _lists_bands_of(stage: Stage, maker: Stage) -> bool:
+    """Whether it lists the events of one of the `maker`'s results, whose bands are whole segments of the list."""
+    listing = stage.tensors[0].primitive
+    if type(listing) is not ListEvents or stage.tensors[0].operands[0] not in maker.stored:
+        return False
+    return (band := band_units(maker)) > 0 and band % listing.segment_units == 0
 
 
 def _by_level(stages: list[list[TaskGroup]]) -> list[list[TaskGroup]]:
