@@ -43,7 +43,7 @@ def write_heat_map(
     weights: NDArray[np.floating],
     queries: Sequence[str],
     keys: Sequence[str],
-    look: str = "zoo",
+    theme_name: str = "zoo",
 ) -> tuple[int, ...]:
     """`weights` are (queries, heads, keys). Gives the shape of the part of them that there was room for."""
     suffix = checked_suffix(path, (".svg", ".png", ".pdf"))
@@ -57,7 +57,7 @@ def write_heat_map(
         graphics = titled(list(_grid(shown[:, head] / strongest, rows, columns)), heading, remark)
         figures.append(Figure(graphics, heading, remark))
     sheet = _in_reading_order(figures)
-    theme = _Shades(*THEMES[look]).shaded()
+    theme = _Shades(*THEMES[theme_name]).shaded()
     write_atomically(path, to_svg(sheet, theme).encode() if suffix == ".svg" else to_png_or_pdf(sheet, theme, suffix))
     return shown.shape
 

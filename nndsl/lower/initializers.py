@@ -18,7 +18,7 @@ from nndsl.graph.styles import Style
 from nndsl.lower.axes import TimeAxis
 from nndsl.lower.cell_axes import AxisLayout
 from nndsl.lower.equations import Equations
-from nndsl.lower.pairs import initial_strengths
+from nndsl.lower.pairs import initial_pair_weights
 from nndsl.lower.patterns import SparsePattern
 from nndsl.lower.randomness import InitialDraws, generator
 from nndsl.lower.variables import port_lengths
@@ -42,7 +42,7 @@ def initial_entries(weight: Weight, layer: Layer, pairs: SparsePattern | None, s
     style = weight.connection and weight.connection.style
     first = next(iter(weight.parts.values())).init
     if style and first.term:
-        entries = initial_strengths(weight, first.term, pairs, rng)
+        entries = initial_pair_weights(weight, first.term, pairs, rng)
     elif pairs:
         count = pairs.count
         fans = max(1, count / weight.shape[0]), max(1, count / ports / weight.shape[1])

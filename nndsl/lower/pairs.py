@@ -58,7 +58,7 @@ def initial_delays(weight: Weight, pairs: SparsePattern, seed: int) -> SparsePat
         return with_delays(pairs, steps, weight.key)
 
 
-def initial_strengths(weight: Weight, term: Term, pairs: SparsePattern | None, rng: np.random.Generator) -> Array:
+def initial_pair_weights(weight: Weight, term: Term, pairs: SparsePattern | None, rng: np.random.Generator) -> Array:
     """The entries that an expression in `init=` gives to these pairs or, with no pattern, to all."""
     assert weight.connection and weight.shape
     entries = _at_pairs(weight, term, pairs, rng)

@@ -94,7 +94,7 @@ class PlasticArrow:
         return Output(self.time_axis.masked(value), self.layout.public_shape(axes))
 
     def carried_over(self) -> dict[str, Tensor]:
-        """The new value of each variable, for a batch of one row. The first is the weight's."""
+        """The new value of each variable, for a batch of one row. The weight's comes first."""
         new = {}
         for name, lag in self._pasts:
             x = self._delay_operand(name, lag, 1)

@@ -44,9 +44,8 @@ Pass = partial[Program]
 
 def cpu_passes(lanes: int, can_permute: bool, narrowing: Narrowing | None = None) -> list[Pass]:
     """The passes for vectors of so many `lanes`. A processor that `can_permute` picks lanes by a vector of indexes."""
-    is_int8 = (
-        narrowing is not None and narrowing.precision == "int8"
-    )  # whose products save more than Winograd's, which need float32
+    # Products in int8 save more than Winograd's, which need float32.
+    is_int8 = narrowing is not None and narrowing.precision == "int8"
     return [
         partial(drive_by_events),
         partial(sink_unpooling),

@@ -19,10 +19,11 @@ UNCHANGED = "the last weight"
 def spiking_tensors(program: Program, assumed: Collection[Tensor] = ()) -> set[Tensor]:
     """The results of thresholds, and whatever keeps their zeros. A wrong guess costs time, and changes no result."""
     found = set(assumed)
-    count = -1
-    while count < (count := len(found)):  # to a fixed point, since a delay comes before its operand
+    while True:  # to a fixed point, since a delay comes before its operand
+        before = len(found)
         found.update(x for x in program.tensors if x not in found and _spikes(x, found))
-    return found
+        if len(found) == before:
+            return found
 
 
 def _spikes(tensor: Tensor, found: set[Tensor]) -> bool:

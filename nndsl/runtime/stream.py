@@ -23,6 +23,7 @@ from nndsl.tensor.program import Array, Extents
 BLOCK_SIZES = 1024
 """So many lengths of a call keep their fast path. An audio host may ask for any up to its buffer's."""
 NO_DATA = "no data"
+"""Stands for the shape of the input in the key of a fast path, where a network runs with none."""
 
 
 class Stream:

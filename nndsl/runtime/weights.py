@@ -130,7 +130,7 @@ class Weights(Mapping[str, Any]):
                 else [entries]
             )
             weight = self._graph.weights[key]
-            if not all(_is_within(piece, largest) for piece in pieces):
+            if not all(_is_representable(piece, largest) for piece in pieces):
                 first = int(np.argmin(np.abs(entries.astype(np.float64)) <= largest))
                 fault = f"is too large for {dtype}" if np.isfinite(entries.flat[first]) else "is not a finite number"
             elif (outside := first_outside(weight, entries, pairs)) is not None:
@@ -195,7 +195,7 @@ def _numbers(value: Any, key: str) -> Array:
     return value if is_bfloat16 else numeric(value, f"the weight `{key}`")
 
 
-def _is_within(entries: Array, largest: Any) -> bool:
+def _is_representable(entries: Array, largest: Any) -> bool:
     """NumPy has no vector code for bfloat16, whose finite values of each sign lie, as integers, below infinity."""
     with reading(entries):
         if entries.dtype == ml_dtypes.bfloat16:

@@ -42,6 +42,9 @@ FEW_IMAGES = 4  # chunks of at most so many images are sized to balance the thre
 COST_OF_A_CHUNK = 0.3  # in rows: each chunk reads the weights again
 TILES_WORTH_THEIR_WEIGHTS = 16  # Winograd tiles in a chunk: its weights are several times those of a convolution
 ASSUMED_ACTIVITY = 0.002  # the share of units that fire in a step: 20 Hz, in steps of 0.1 ms
+CYCLES_TO_SCATTER = 2  # one pair of an event: a load, an add and a store
+CYCLES_TO_UPDATE = 6  # one plastic pair of an event, with the gathers of its traces
+CYCLES_TO_MERGE = 10  # one list of events, which is mostly a single vector
 ASSUMED_CACHED_STEPS = 256  # in a KV cache: one job serves a stream however far it has come
 
 
@@ -181,11 +184,12 @@ def _cycles(tensor: Tensor, extents: Extents, lanes: int) -> float:
         case Stencil(index=index):
             return made * (2 + len(index.values[0]))
         case EventProduct(pairs=pairs):
-            return made + made / divide_up(tensor.type.channels, lanes) * pairs.count * ASSUMED_ACTIVITY * 2
+            rows = made / divide_up(tensor.type.channels, lanes)
+            return made + rows * pairs.count * ASSUMED_ACTIVITY * CYCLES_TO_SCATTER
         case EventUpdate():
-            return made * ASSUMED_ACTIVITY * lanes * 6
+            return made * ASSUMED_ACTIVITY * lanes * CYCLES_TO_UPDATE
         case MergeEvents():
-            return len(tensor.operands) * extents.steps * extents.batch * 10
+            return len(tensor.operands) * extents.steps * extents.batch * CYCLES_TO_MERGE
         case ListEvents():
             return last
         case Lookup():

@@ -59,9 +59,8 @@ class TrainingLoop:
         self._is_cancelled = False
         self._scores = ""  # those of the holdout, for the progress bar
         self._epochs = sum(trainer.epochs for _, trainer in self.trainers)
-        self._work = [
-            x.work_in(self.data) if isinstance(self.data, Shard) else 0 for _, x in self.trainers
-        ]  # an epoch's
+        # Of one epoch of each.
+        self._work = [x.work_in(self.data) if isinstance(self.data, Shard) else 0 for _, x in self.trainers]
         lines = groupby(id(line) for line, _ in self.trainers)
         self._parts = [(line, part) for line, (_, same) in enumerate(lines) for part, _ in enumerate(same)]
 

@@ -15,7 +15,7 @@ MOST_TRACES = 8  # as many as a theme has styles of line
 MOST_MARKS = 10_000  # spikes that are drawn one by one, at about 50 bytes of SVG each
 
 
-def round_up(least: float) -> int:
+def nice_number(least: float) -> int:
     """The first of 1, 2, 5, 10, 20 and so on that is no less."""
     sizes = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
     return int(next(size for size in sizes if size >= least))
@@ -35,9 +35,9 @@ class Summary:
         self.units = units
         self.labels = labels
         self.noun = noun
-        self.width = round_up(steps / MOST_BINS)
+        self.width = nice_number(steps / MOST_BINS)
         self.edges = np.append(np.arange(0, steps, self.width), steps)
-        self.pitch = round_up(len(units) / MOST_ROWS)
+        self.pitch = nice_number(len(units) / MOST_ROWS)
         self.is_spikes = True
         self.marks: Array | None = np.empty((0, 2), int)  # step and place in `units`; None once they are too many
         bins = len(self.edges) - 1

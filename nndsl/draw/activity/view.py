@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nndsl.draw.activity.summary import MOST_TRACES, Summary, round_up
+from nndsl.draw.activity.summary import MOST_TRACES, Summary, nice_number
 from nndsl.draw.charts import TEXT_SIZE, TITLE_HEIGHT, WIDTH, chart, scale_to, shortened, time_axis
 from nndsl.draw.text import text_width
 from nndsl.draw.themes import THEMES, Theme
@@ -171,7 +171,7 @@ def _rate(panel: _Panel) -> None:
     summary = panel.summary
     bins = len(summary.total)
     wanted = min(SPIKES_IN_A_BAR * bins / max(1, summary.total.sum()), bins / FEWEST_BARS)
-    sizes = (round_up(summary.width * least) for least in range(math.ceil(wanted), bins + 1))
+    sizes = (nice_number(summary.width * least) for least in range(math.ceil(wanted), bins + 1))
     width = next((size for size in sizes if size % summary.width == 0), summary.width)
     starts = np.arange(0, bins, width // summary.width)
     edges = np.append(summary.edges[starts], summary.edges[-1])

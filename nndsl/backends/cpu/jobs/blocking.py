@@ -88,7 +88,7 @@ def blocking_of(stage: Stage, extents: Extents, in_scan: bool, target: Target) -
     if isinstance(first, EventUpdate):
         return Blocking(outer, row, sizes[outer], rows, UPDATE_PARTS, rows, UPDATE_PARTS)
     if band := band_units(stage):
-        block_rows = min(rows, max(1, SEGMENT_UNITS // 2 // band))
+        block_rows = min(rows, max(1, SEGMENT_UNITS // 2 // band))  # narrow bands share a block, well within L1
         return Blocking(outer, row, sizes[outer], rows, columns, block_rows, min(columns, band // target.lanes))
     if isinstance(first, Quantize):
         return Blocking(outer, row, sizes[outer], rows, 1, min(rows, BLOCK_ROWS), 1)

@@ -24,7 +24,9 @@ from nndsl.passes.event_primitives import UPDATE_PARTS, EventUpdate, Leaf, ListE
 VECTORS_IN_A_TEST = 4
 """A scan for events branches once for so many vectors, whose lanes then fill a word."""
 QUEUED_VECTORS = 32
+"""Of pairs that wait to be scattered: many runs' worth, in a few kB of L1."""
 UNROLLED_PAIRS = 4
+"""In the loop that scatters them, whose body is otherwise little longer than its branch."""
 
 
 class ListForm(NamedTuple):
