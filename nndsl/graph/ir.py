@@ -429,6 +429,11 @@ class Graph:
         sequences = (c for c in self.connections if isinstance(c.style, ToSequence))
         return frozenset(self.layers[c.target].clock_of(c.ports[0]) for c in sequences)
 
+    @property
+    def has_one_length(self) -> bool:
+        """Whether a row's data give the length of its only clock, so that it can be cut there or into pieces."""
+        return len(self.clocks) == 1 and not self.fixed_clocks
+
     @cached_property
     def fixed_steps(self) -> dict[str | None, int]:
         return sequence_steps(self.layers, self.connections)

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nndsl.lower.axes import TimeAxis, flat_input, in_one_row
+from nndsl.lower.axes import TimeAxis, flat_input
 from nndsl.lower.cell_axes import AxisLayout, Factor, taken
 from nndsl.tensor.bands import UNLIMITED, AttentionForward, Band
+from nndsl.tensor.builder import in_one_row
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.program import Tensor, Type
 

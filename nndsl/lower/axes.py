@@ -53,11 +53,6 @@ def flattened(tensor: Tensor) -> Tensor:
     return reshaped(tensor, (tensor.type.size,))
 
 
-def in_one_row(tensor: Tensor) -> Tensor:
-    """Flat in the tensor's own order, position after position, as the rows of a packed `full` weight are."""
-    return tensor.builder.take(tensor, np.arange(tensor.type.size)[None])
-
-
 def flat_input(build: Builder, name: str, type_: Type) -> Tensor:
     """An input of this type that comes `in_one_row`, as one program hands a tensor to another."""
     flat = build.apply(Input(name, type_.sized(1, type_.size)))

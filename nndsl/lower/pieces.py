@@ -12,9 +12,9 @@ import numpy as np
 from nndsl.errors import ZooError
 from nndsl.graph.ir import Graph
 from nndsl.graph.validation import check_causal
-from nndsl.lower.axes import CLOCK, in_one_row
+from nndsl.lower.axes import CLOCK
 from nndsl.tensor.bands import TimeBanded
-from nndsl.tensor.builder import Builder
+from nndsl.tensor.builder import Builder, in_one_row
 from nndsl.tensor.contractions import Lookup, ScatterAdd
 from nndsl.tensor.elementwise import Map
 from nndsl.tensor.leaves import Extent, Input, Iota, Variable
@@ -33,7 +33,7 @@ def is_stepwise(graph: Graph) -> bool:
         check_causal(graph)
     except ZooError:
         return False
-    if len(graph.clocks) != 1 or graph.fixed_clocks:
+    if not graph.has_one_length:
         return False
     layers = graph.layers.values()
     foreseen = (graph.layers[x.target.layer] for x in layers if x.target and x.ahead)

@@ -16,7 +16,7 @@ from nndsl.graph.activations import mean_cell, tempered_cell, threshold_levels
 from nndsl.graph.expressions import Read
 from nndsl.graph.ir import Cell, Connection, Graph, Group
 from nndsl.graph.styles import Full, Random
-from nndsl.lower.axes import PER_EXAMPLE, Sizes, TimeAxis, as_output, in_one_row, offsets, positions, type_of
+from nndsl.lower.axes import PER_EXAMPLE, Sizes, TimeAxis, as_output, offsets, positions, type_of
 from nndsl.lower.equations import Equations
 from nndsl.lower.forward import Forward, Mode
 from nndsl.lower.mean_field import LOWEST_TEMPERATURE
@@ -25,6 +25,7 @@ from nndsl.lower.randomness import RandomStream, generator
 from nndsl.lower.styles import ArrowInput, PortWeight, propagate, propagate_back
 from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_table
+from nndsl.tensor.builder import in_one_row
 from nndsl.tensor.contractions import Lookup
 from nndsl.tensor.leaves import Input, Iota
 from nndsl.tensor.program import SCALAR, Output, Program, Tensor, Type

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from nndsl.lower.axes import flat_input, in_one_row
+from nndsl.lower.axes import flat_input
 from nndsl.lower.forward import Forward, Mode
 from nndsl.lower.programs import forward_for, read_outputs, verified_program
 from nndsl.lower.remembered import Remembered
 from nndsl.lower.variables import WeightLayout
 from nndsl.tensor.bands import TimeBanded
-from nndsl.tensor.builder import Builder
+from nndsl.tensor.builder import Builder, in_one_row
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Delay
 from nndsl.tensor.program import Output, Program, Tensor, ancestors

@@ -13,8 +13,9 @@ import numpy as np
 from nndsl.graph import styles
 from nndsl.graph.styles import Style
 from nndsl.lower.attention import Attender
-from nndsl.lower.axes import Sizes, TimeAxis, flattened, in_one_row, offsets, positions, reshaped, type_of
+from nndsl.lower.axes import Sizes, TimeAxis, flattened, offsets, positions, reshaped, type_of
 from nndsl.lower.convolution import ConvGeometry, interpolation_taps, pool_taps
+from nndsl.tensor.builder import in_one_row
 from nndsl.tensor.contractions import Distances, Lookup, Product, SparseProduct
 from nndsl.tensor.gradient import gradients
 from nndsl.tensor.leaves import ConstantTable, Input

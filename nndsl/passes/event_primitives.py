@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from nndsl.passes.layout import divide_up, round_up
 from nndsl.tensor.elementwise import Map, joined
 from nndsl.tensor.movement import picked
 from nndsl.tensor.program import Array, Extents, Primitive, Program, Type, require
@@ -45,12 +46,11 @@ class ListEvents(Encoding):
     @property
     def segment_units(self) -> int:
         count = min(self.most_segments, 1 << ((self.units - 1) // SEGMENT_UNITS).bit_length())
-        wanted = -(-self.units // count)
-        return wanted + -wanted % SEGMENT_GRANULE
+        return round_up(divide_up(self.units, count), SEGMENT_GRANULE)
 
     @property
     def segments(self) -> int:
-        return -(-self.units // self.segment_units)
+        return divide_up(self.units, self.segment_units)
 
     @property
     def pitch(self) -> int:

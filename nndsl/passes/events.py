@@ -10,15 +10,15 @@ from functools import cache
 import numpy as np
 
 from nndsl.passes.event_primitives import UPDATE_PARTS, EventProduct, ListEvents, MergeEvents, PairsBySource
-from nndsl.passes.plasticity import PlasticWeight, as_carry, as_plastic_weight
+from nndsl.passes.plasticity import PlasticWeight, Users, as_plastic_sum, as_plastic_weight
 from nndsl.passes.spikes import spiking_tensors
-from nndsl.tensor.builder import Builder
+from nndsl.tensor.builder import Builder, in_one_row
 from nndsl.tensor.contractions import Product, SparseProduct
 from nndsl.tensor.leaves import Input
 from nndsl.tensor.movement import Delay, Stack
 from nndsl.tensor.program import Array, Program, Tensor, users_of
 from nndsl.tensor.reductions import SUM_OF_STEPS, Final
-from nndsl.tensor.rewriting import copies
+from nndsl.tensor.rewriting import copied_program, copies
 
 FEWEST_PAIRS = 2**14
 """Of a network's products of spikes together. Smaller networks tend to fire often, and cost little in any case."""
@@ -39,7 +39,7 @@ def drive_by_events(program: Program) -> Program:
     spiking = spiking_tensors(program)
     sparse = (x for x in program.tensors if isinstance(x.primitive, SparseProduct))
     products = {x for x in sparse if x.operands[0] in spiking and _may_have_events(x)}
-    plastic = _plastic_weights(program, results)
+    plastic = _plastic_weights(program, users, results)
     if not plastic and sum(np.count_nonzero(_index_of(x) >= 0) for x in products) < FEWEST_PAIRS:
         return program
     products |= {x for x in filter(_is_read_out, program.tensors) if x.operands[0] in spiking}
@@ -48,7 +48,7 @@ def drive_by_events(program: Program) -> Program:
     listed = {x for x in delays if all(y in stacks or y in products for y in users[x])}
     types = {x: ListEvents(x.type.size).type(x.type) for x in listed}
     types |= {each.delay: each.delay.type.sized(channels=each.update.pairs.count + UPDATE_PARTS) for each in plastic}
-    owner = {x: each for each in plastic for x in (*each.replaced, each.carry.total)}
+    owner = {x: each for each in plastic for x in (*each.replaced, each.summed.total)}
     build = Builder()
 
     @cache
@@ -57,7 +57,7 @@ def drive_by_events(program: Program) -> Program:
 
     @cache
     def as_row(x: Tensor) -> Tensor:
-        return build.take(x, np.arange(x.type.size)[None]) if x.type.positions > 1 else x
+        return in_one_row(x) if x.type.positions > 1 else x
 
     def lists(rows: Sequence[Tensor], new: Mapping[Tensor, Tensor]) -> list[Tensor]:
         return [new[x] if x in listed else build.apply(ListEvents(x.type.size), as_row(new[x])) for x in rows]
@@ -74,11 +74,11 @@ def drive_by_events(program: Program) -> Program:
             return build.apply(EventProduct(pairs, listing), by_source(pairs, new[weights]), events)
         if weight := owner.get(x):
             pairs = weight.update.pairs
-            is_first, stored, own = (new[y] for y in weight.carry.weights.operands)
+            is_first, stored, own = (new[y] for y in weight.summed.weights.operands)
             before = is_first, by_source(pairs, stored), own
-            if x is weight.carry.total:
-                product = EventProduct(pairs, ListEvents(weight.carry.source.type.size))
-                return build.apply(product, *before, *lists([weight.carry.source], new))
+            if x is weight.summed.total:
+                product = EventProduct(pairs, ListEvents(weight.summed.source.type.size))
+                return build.apply(product, *before, *lists([weight.summed.source], new))
             if x is weight.delay.operands[0]:
                 return build.apply(
                     weight.update, *before, *(as_row(new[y]) for y in weight.leaves), *lists(weight.gates, new)
@@ -94,8 +94,7 @@ def drive_by_events(program: Program) -> Program:
     new = copies(build, program, rule, types)
     for delay in listed:
         new[delay].operands = (build.apply(ListEvents(delay.type.size), *new[delay].operands),)
-    outputs = {name: output._replace(tensor=new[output.tensor]) for name, output in program.outputs.items()}
-    return build.program(outputs, {name: new[value] for name, value in program.updates.items()})
+    return copied_program(build, program, new)
 
 
 def _may_have_events(tensor: Tensor) -> bool:
@@ -111,16 +110,15 @@ def _is_read_out(tensor: Tensor) -> bool:
     return tensor.type.size < WIDEST_READ_OUT < tensor.operands[0].type.size <= MOST_SOURCES
 
 
-def _plastic_weights(program: Program, results: set[Tensor]) -> list[PlasticWeight]:
+def _plastic_weights(program: Program, users: Users, results: set[Tensor]) -> list[PlasticWeight]:
     """Here an input is taken for spikes too: if it is not, the update of all pairs would not have been much faster."""
-    users = users_of(program.tensors)
     spiking = spiking_tensors(program, [x for x in program.tensors if isinstance(x.primitive, Input) and x.type.time])
     found = []
-    for carry in filter(None, map(as_carry, program.tensors)):
-        source = carry.source.type
-        fits = carry.index.size >= FEWEST_PLASTIC_PAIRS and 1 < source.size <= MOST_SOURCES
-        if fits and carry.source in spiking:
-            found.append(as_plastic_weight(carry, _by_source(carry.index, source.size), users, spiking, results))
+    for summed in filter(None, map(as_plastic_sum, program.tensors)):
+        source = summed.source.type
+        fits = summed.index.size >= FEWEST_PLASTIC_PAIRS and 1 < source.size <= MOST_SOURCES
+        if fits and summed.source in spiking:
+            found.append(as_plastic_weight(summed, _by_source(summed.index, source.size), users, spiking, results))
     return list(filter(None, found))
 
 

@@ -30,9 +30,9 @@ class PlasticSum:
 
 @dataclass(frozen=True)
 class PlasticWeight:
-    """`carry.weights` is `where(first step, stored, delay)`, and `update` stands for the delay's operand."""
+    """`summed.weights` is `where(first step, stored, delay)`, and `update` stands for the delay's operand."""
 
-    carry: PlasticSum
+    summed: PlasticSum
     update: EventUpdate
     leaves: list[Tensor]
     gates: list[Tensor]
@@ -40,10 +40,10 @@ class PlasticWeight:
 
     @property
     def delay(self) -> Tensor:
-        return self.carry.weights.operands[2]
+        return self.summed.weights.operands[2]
 
 
-def as_carry(total: Tensor) -> PlasticSum | None:
+def as_plastic_sum(total: Tensor) -> PlasticSum | None:
     einsum = total.primitive
     if not (isinstance(einsum, Einsum) and einsum.function == "sum" and (einsum.axes, einsum.output) == ((0, 1), (1,))):
         return None
@@ -66,17 +66,17 @@ def as_carry(total: Tensor) -> PlasticSum | None:
 
 
 def as_plastic_weight(
-    carry: PlasticSum, pairs: PairsBySource, users: Users, spiking: Collection[Tensor], results: Collection[Tensor]
+    summed: PlasticSum, pairs: PairsBySource, users: Users, spiking: Collection[Tensor], results: Collection[Tensor]
 ) -> PlasticWeight | None:
     """None unless the update is elementwise and zero between events, and nothing else reads all of the weights."""
-    delay = carry.weights.operands[2]
+    delay = summed.weights.operands[2]
     (new,) = delay.operands
-    replaced = reachable([carry.weights], lambda x: (user for user in users[x] if _is_elementwise(user)))
+    replaced = reachable([summed.weights], lambda x: (user for user in users[x] if _is_elementwise(user)))
     readers = {user for x in (delay, *replaced - {new}) for user in users[x]} - replaced
     last_readers = {user for user in users[new] if not isinstance(user.primitive, Final)}
-    if new not in replaced or readers != {carry.total} or last_readers != {delay} or not replaced.isdisjoint(results):
+    if new not in replaced or readers != {summed.total} or last_readers != {delay} or not replaced.isdisjoint(results):
         return None
-    update = _Update(carry, pairs)
+    update = _Update(summed, pairs)
     if not update.add_all(new):
         return None
     candidates = [n for n, x in enumerate(update.lines, 1) if isinstance(x, Leaf) and update.operands[x[0]] in spiking]
@@ -85,7 +85,7 @@ def as_plastic_weight(
     gates.sort(key=lambda gate: update.leaf(gate).through or 0)  # those of the source first: they need no scatter
     primitive = EventUpdate(pairs, tuple(update.lines), tuple(gates), tuple(update.indexes))
     listed = [update.operands[update.leaf(gate).operand] for gate in gates]
-    return PlasticWeight(carry, primitive, update.operands[3:], listed, frozenset(replaced))
+    return PlasticWeight(summed, primitive, update.operands[3:], listed, frozenset(replaced))
 
 
 def _is_elementwise(tensor: Tensor) -> bool:
@@ -96,12 +96,12 @@ def _is_elementwise(tensor: Tensor) -> bool:
 class _Update:
     """Collects the lines of an `EventUpdate`: the elementwise tensors that have a value for each pair."""
 
-    carry: PlasticSum
+    summed: PlasticSum
     pairs: PairsBySource
     lines: list[UpdateLine] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.operands = list(self.carry.weights.operands)
+        self.operands = list(self.summed.weights.operands)
         self.indexes = [self.pairs.sources]
         self._numbers: dict[tuple[Tensor, int | None], int] = {}
 
@@ -112,9 +112,9 @@ class _Update:
 
     def add_all(self, new: Tensor) -> bool:
         def is_inner(x: Tensor) -> bool:
-            return _is_elementwise(x) and x.type.size == new.type.size and x.type.time and x is not self.carry.weights
+            return _is_elementwise(x) and x.type.size == new.type.size and x.type.time and x is not self.summed.weights
 
-        line_of = {self.carry.weights: 0}
+        line_of = {self.summed.weights: 0}
         for x in sorted(reachable([new], lambda x: x.operands if is_inner(x) else ()), key=lambda x: x.number):
             if x in line_of:
                 continue
@@ -143,9 +143,11 @@ class _Update:
                 return None
         if channels.min() < 0 or x.type.size == 1:
             return None
-        if not any(np.array_equal(channels, known) for known in self.indexes):
-            self.indexes.append(channels)
-        return self._read(x, [np.array_equal(channels, known) for known in self.indexes].index(True))
+        for through, known in enumerate(self.indexes):
+            if np.array_equal(channels, known):
+                return self._read(x, through)
+        self.indexes.append(channels)
+        return self._read(x, len(self.indexes) - 1)
 
     def _read(self, x: Tensor, through: int | None) -> int:
         """A factor that is one number is applied pair by pair, which spares a pass over all the units."""

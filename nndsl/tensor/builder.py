@@ -160,3 +160,8 @@ class Builder:
             if neutral is not None and numbers[side] == neutral:
                 return operands[1 - side]
         return self.apply(Map(function), *operands)
+
+
+def in_one_row(tensor: Tensor) -> Tensor:
+    """Flat in the tensor's own order, position after position, as the rows of a packed `full` weight are."""
+    return tensor.builder.take(tensor, np.arange(tensor.type.size)[None])

@@ -12,7 +12,11 @@ Rewrite = Callable[[Builder, Tensor, Mapping[Tensor, Tensor]], Tensor | None]
 
 def rewritten(program: Program, rule: Rewrite) -> Program:
     build = Builder()
-    new = copies(build, program, rule)
+    return copied_program(build, program, copies(build, program, rule))
+
+
+def copied_program(build: Builder, program: Program, new: Mapping[Tensor, Tensor]) -> Program:
+    """With the same outputs and updates, made by the tensors that stand for the old ones."""
     outputs = {name: output._replace(tensor=new[output.tensor]) for name, output in program.outputs.items()}
     return build.program(outputs, {name: new[value] for name, value in program.updates.items()})
 

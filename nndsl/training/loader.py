@@ -129,7 +129,7 @@ class Shard:
         """Whether it is ragged, and its steps are so dear that each batch should end with its own longest row."""
         graph = self.layout.graph
         is_dear = graph.weight_count * self.batch.extents.steps >= WORK_WORTH_TRIMMING
-        return is_dear and len(self.batch.masks) == len(graph.clocks) == 1 and not graph.fixed_clocks
+        return is_dear and len(self.batch.masks) == 1 and graph.has_one_length
 
     def with_arrays(self, arrays: dict[str, Array]) -> Shard:
         return replace(self, batch=replace(self.batch, arrays=self.batch.arrays | arrays))

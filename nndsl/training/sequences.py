@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from nndsl.graph.ir import Graph
 from nndsl.graph.learning import taught_outputs
 from nndsl.lower.axes import CLOCK
 from nndsl.lower.pieces import AHEAD, WHOLE_LENGTH, is_stepwise, shortest_piece
@@ -21,15 +20,12 @@ VALUES_IN_A_PIECE = 2**26  # of all tensors together: a fraction of a second, so
 SHORTEST_PIECE = 256  # in steps: each piece copies all the weights in and out
 LONGEST_PIECE = 4096  # past this, that copy no longer shows
 PIECE_OF_EVENTS = 2**14  # where a step touches few weights, that copy takes as long as two thousand steps
-
-
-def has_one_length(graph: Graph) -> bool:
-    """Whether a row can be cut to its own length. With several clocks, it keeps its padding."""
-    return len(graph.clocks) == 1 and not graph.fixed_clocks
+BYTES_FOR_A_CUT = 6 * 8  # about six arrays of int64 say where each piece lies
 
 
 def _lengths(shard: Shard) -> Array:
-    if shard.batch.masks and has_one_length(shard.layout.graph):
+    """With several clocks, a row keeps its padding."""
+    if shard.batch.masks and shard.layout.graph.has_one_length:
         (mask,) = shard.batch.masks.values()
         return np.asarray(mask.sum(1)[shard.rows])
     return np.full(len(shard), shard.batch.extents.steps)
@@ -52,7 +48,8 @@ class SequenceRunner(EpochRunner):
         lengths, shown = _lengths(self.shard), steps_shown(self.shard)
         longest = self._piece_length() or int(lengths.max())
         counts = -(-shown // longest)
-        check_memory(6 * 8 * int(counts.sum()), f"the order of {counts.sum():,} pieces", "give the data in batches")
+        pieces = int(counts.sum())
+        check_memory(BYTES_FOR_A_CUT * pieces, f"the order of {pieces:,} pieces", "give the data in batches")
         owners = np.repeat(np.arange(len(lengths)), counts)
         clocks = (np.arange(len(owners)) - (counts.cumsum() - counts)[owners]) * longest
         sizes = np.minimum(shown[owners] - clocks, longest)
@@ -81,9 +78,9 @@ class SequenceRunner(EpochRunner):
         program = self.compiled.program
         if not (is_stepwise(self.shard.layout.graph) and (least := shortest_piece(program))):
             return None
-        values = sum(x.type.size for x in program.tensors if x.type.time)
         if self.compiled.executable.is_event_driven:
             return max(least, PIECE_OF_EVENTS)
+        values = sum(x.type.size for x in program.tensors if x.type.time)
         return max(least, SHORTEST_PIECE, min(VALUES_IN_A_PIECE // values, LONGEST_PIECE))
 
     @staticmethod

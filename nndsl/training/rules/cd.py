@@ -15,7 +15,6 @@ from nndsl.errors import ZooError
 from nndsl.graph.activations import is_random, saturation_levels
 from nndsl.graph.ir import Graph, Group, TrainLine
 from nndsl.graph.styles import Full
-from nndsl.lower.axes import in_one_row
 from nndsl.lower.forward import Mode
 from nndsl.lower.mean_field import at_final_temperature
 from nndsl.lower.programs import LOSS, forward_pass, needed_for, verified_program
@@ -23,6 +22,7 @@ from nndsl.lower.settling import Energy, GibbsSampler, LayerState, States, Updat
 from nndsl.lower.variables import WeightLayout
 from nndsl.memory import check_memory
 from nndsl.runtime.inputs.batch import LARGEST_COUNT
+from nndsl.tensor.builder import in_one_row
 from nndsl.tensor.contractions import Lookup, ScatterAdd
 from nndsl.tensor.gradient import gradients
 from nndsl.tensor.leaves import Extent, Iota, Variable

@@ -22,7 +22,7 @@ from nndsl.training.loader import Shard
 from nndsl.training.minibatch import EpochRunner, MinibatchTrainer, minibatch_trainer
 from nndsl.training.optimizers import OptimizerStep
 from nndsl.training.rules.common import misfit, no_weight, projected
-from nndsl.training.sequences import SequenceRunner, has_one_length, steps_shown
+from nndsl.training.sequences import SequenceRunner, steps_shown
 from nndsl.training.trainer import TrainingContext
 
 
@@ -86,7 +86,7 @@ def _learning_arrows(graph: Graph, line: TrainLine) -> list[Connection]:
 def _step(layout: WeightLayout, mode: Mode, _: OptimizerStep, keys: frozenset[str], is_taught: bool) -> Program:
     """For one example, or one piece of it. With no teacher its loss serves only to show a divergence at once."""
     graph = layout.directed
-    ragged = mode.ragged and not has_one_length(graph)
+    ragged = mode.ragged and not graph.has_one_length
     forward = forward_pass(layout, replace(mode, ragged=ragged, frozen_statistics=True, online=keys))
     updates: dict[str, Tensor] = {}
     sizes = []

@@ -86,7 +86,7 @@ def _arguments(site: CallSite, selected: SelectedKernel) -> list[Any]:
             return [_take(site, tensor, operand) for operand in range(len(tensor.operands))]
         case "stack":
             width = tensor.operands[0].type.channels
-            sources = [site.access(view_of(x))._replace(column_stride=0) for x in tensor.operands]
+            sources = [site.row_start(view_of(x)) for x in tensor.operands]
             target = site.access(View(tensor))._replace(column_stride=width * site.target.item_bytes)
             return [copies.StackArguments(sources, target, width)]
         case "transpose":
@@ -118,7 +118,7 @@ def _epilogue(site: CallSite, selected: SelectedKernel) -> epilogue.EpilogueArgu
     groups = grouped_sums(stage)
     lefts = [site.access(view_of(group[0].operands[0])) for group in groups]
     weights = [site.matrix(port.operands[1]) for group in groups for port in group]
-    return epilogue.EpilogueArguments(operands, stage.type.channels, 0, lefts, weights)
+    return epilogue.EpilogueArguments(operands, stage.type.channels, sum_bytes=0, lefts=lefts, weights=weights)
 
 
 def _nest(site: CallSite, selected: SelectedKernel) -> nest.NestArguments:
@@ -147,7 +147,7 @@ def _take(site: CallSite, tensor: Tensor, operand: int) -> copies.TakeArguments:
     else:
         order = Location(site.locations.writer.array(np.zeros(1, np.int64)), location.layout)
     places = (source, location), (View(tensor), None), (View(source.base), order)
-    read, written, numbers = (site.access(view, location=at)._replace(column_stride=0) for view, at in places)
+    read, written, numbers = (site.row_start(view, at) for view, at in places)
     tables = site.once(copies.copy_tables, tensor, operand)
     return copies.TakeArguments(read, written, tables, site.blocking.columns.bit_length() - 1, numbers, *picking)
 
@@ -208,7 +208,7 @@ def _sum(site: CallSite, selected: SelectedKernel) -> Any:
             else:
                 axes = SumAxes(inner=SumAxis(table.positions))
         case SparseProduct():
-            accesses = [site.access(views[0])._replace(column_stride=0), site.matrix(tensor.operands[1])]
+            accesses = [site.row_start(views[0]), site.matrix(tensor.operands[1])]
         case _:
             accesses = [site.access(view, positions=False) for view in views]
     common = accesses[0], accesses[-1], axes, site.destination(selected.first_sum, bool(selected.fused))

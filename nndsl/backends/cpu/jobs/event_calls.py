@@ -1,24 +1,26 @@
 """The arguments of the event-driven kernels."""
 
-from nndsl.backends.cpu.codegen.abi import Access
 from nndsl.backends.cpu.codegen.records import slice_of
 from nndsl.backends.cpu.jobs.selection import SelectedKernel
 from nndsl.backends.cpu.jobs.site import CallSite
 from nndsl.backends.cpu.kernels import events
 from nndsl.passes.event_primitives import EventProduct, EventUpdate, Leaf, ListEvents, MergeEvents
 from nndsl.passes.layout import divide_up
-from nndsl.tensor.program import Tensor
 from nndsl.tensor.views import view_of
 
 
 def event_arguments(site: CallSite, selected: SelectedKernel) -> tuple[object, ...]:
     (tensor,) = selected.tensors
-    operands = [_row(site, x) for x in tensor.operands]
+    operands = [site.row_start(view_of(x)) for x in tensor.operands]
     match primitive := tensor.primitive:
         case MergeEvents(part=part):
-            return events.MergeArguments(slice_of(operands), events.list_form(part, site.target), _row(site, tensor))
+            return events.MergeArguments(
+                slice_of(operands), events.list_form(part, site.target), site.row_start(view_of(tensor))
+            )
         case ListEvents():
-            return events.ListArguments(operands[0], _row(site, tensor), events.list_form(primitive, site.target))
+            return events.ListArguments(
+                operands[0], site.row_start(view_of(tensor)), events.list_form(primitive, site.target)
+            )
         case EventProduct():
             weights = events.PairWeights(*(operands[:3] if operands[2:] else operands[:1] * 3))
             form = events.list_form(primitive.listing, site.target)
@@ -34,10 +36,5 @@ def event_arguments(site: CallSite, selected: SelectedKernel) -> tuple[object, .
         form = events.list_form(ListEvents(units), site.target)
         gates.append(events.GateTables(listed, form, *site.once(events.gate_tables, primitive, through, units)))
     return events.UpdateArguments(
-        events.PairWeights(*operands[:3]), _row(site, tensor), operands, gates, primitive.pairs.count
+        events.PairWeights(*operands[:3]), site.row_start(view_of(tensor)), operands, gates, primitive.pairs.count
     )
-
-
-def _row(site: CallSite, tensor: Tensor) -> Access:
-    """These kernels find their own way along the channels."""
-    return site.access(view_of(tensor))._replace(column_stride=0)

@@ -158,6 +158,10 @@ class CallSite:
         column = location.layout.vector * self.target.item_bytes if view.base.type.channels > 1 else 0
         return Access(self._slot(start, location, view.delay), self.stride(view, outer_axis, location), row, column)
 
+    def row_start(self, view: View, location: Location | None = None) -> Access:
+        """For a kernel that finds its own way along the channels."""
+        return self.access(view, location=location)._replace(column_stride=0)
+
     def matrix(self, tensor: Tensor) -> Access:
         return self.access(View(tensor), positions=False)
 
